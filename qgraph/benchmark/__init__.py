@@ -1,0 +1,1 @@
+"""Benchmarks: query patterns, folders, the sampler and the metrics."""

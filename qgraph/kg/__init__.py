@@ -1,0 +1,1 @@
+"""Knowledge graphs: names, facts, their index, and readers of users' files."""

@@ -1,0 +1,96 @@
+"""Recorded facts, sorted for the look-ups that search, training and calibration make."""
+
+import copy
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from qgraph.tensors import locate, offsets, spans
+
+
+def encode(facts: Tensor, num_entities: int) -> Tensor:
+    """One integer ``[n]`` for each of ``facts`` ``[n, 3]``, ordered by relation, head and tail."""
+    return (facts[:, 1] * num_entities + facts[:, 0]) * num_entities + facts[:, 2]
+
+
+def with_inverses(facts: Tensor) -> Tensor:
+    """``facts`` ``[n, 3]`` followed by their inverses: ``[2n, 3]``."""
+    return torch.cat([facts, torch.stack([facts[:, 2], facts[:, 1] ^ 1, facts[:, 0]], 1)])
+
+
+class FactIndex:
+    """The edges of a graph in both directions, sorted by relation, head and tail.
+
+    A *pair* is a relation and a head with at least one edge, keyed ``relation * entities + head``.
+
+    Attributes:
+        pairs: ``[pairs]``, the sorted keys.
+        pair_ptr: ``[pairs + 1]``, where each pair's edges lie.
+        relation_ptr: ``[relations + 1]``, where each relation's pairs lie.
+        heads, tails: ``[edges]``.
+        degree: ``[entities]``, the number of edges that leave each entity.
+    """
+
+    def __init__(self, facts: Tensor, num_entities: int, num_relations: int) -> None:
+        """Index distinct ``facts`` ``[n, 3]``, given without their inverses."""
+        self.num_entities, self.num_relations = num_entities, num_relations
+        keys = torch.from_numpy(np.sort(encode(with_inverses(facts), num_entities).numpy()))
+        pair_of_edge = keys // num_entities
+        self.tails = keys.sub_(pair_of_edge, alpha=num_entities)
+        self.pairs, counts = pair_of_edge.unique_consecutive(return_counts=True)
+        self.heads = pair_of_edge.remainder_(num_entities)
+        self.pair_ptr = offsets(counts)
+        self.relation_ptr = torch.searchsorted(
+            self.pairs, torch.arange(num_relations + 1) * num_entities
+        )
+        self.degree = torch.bincount(self.heads, minlength=num_entities)
+
+    @property
+    def device(self) -> torch.device:
+        return self.pairs.device
+
+    def to(self, device: torch.device) -> "FactIndex":
+        """The same index on ``device``."""
+        if device == self.device:
+            return self
+        moved = copy.copy(self)
+        vars(moved).update({k: v.to(device) for k, v in vars(self).items() if torch.is_tensor(v)})
+        return moved
+
+    def edges_from(self, heads: Tensor, relations: Tensor) -> tuple[Tensor, Tensor]:
+        """Where the edges of ``heads`` and ``relations`` (both ``[n]``) lie, as (start, size)."""
+        pair, found = locate(self.pairs, relations * self.num_entities + heads)
+        start = self.pair_ptr[pair]
+        return start, self.pair_ptr[pair + found] - start
+
+    def neighbours(self, heads: Tensor, relations: Tensor) -> tuple[Tensor, Tensor]:
+        """For ``heads`` and ``relations`` ``[n]``, each edge's (position in them, tail)."""
+        owner, edge = spans(*self.edges_from(heads, relations))
+        return owner, self.tails.index_select(0, edge)
+
+    def edges_of(self, relation: int) -> slice:
+        """Where the edges of one relation lie."""
+        return slice(*self.pair_ptr[self.relation_ptr[relation : relation + 2]].tolist())
+
+    def pairs_of(self, relations: Tensor) -> tuple[Tensor, Tensor]:
+        """Where the pairs of ``relations`` ``[n]`` lie, as (start, size)."""
+        start = self.relation_ptr[relations]
+        return start, self.relation_ptr[relations + 1] - start
+
+    @cached_property
+    def pairs_by_head(self) -> Tensor:
+        """``[pairs]``: positions in ``pairs``, ordered by head."""
+        return (self.pairs % self.num_entities).argsort(stable=True)
+
+    @cached_property
+    def head_ptr(self) -> Tensor:
+        """``[entities + 1]``: where each head lies in ``pairs_by_head``."""
+        return offsets(torch.bincount(self.pairs % self.num_entities, minlength=self.num_entities))
+
+    def pairs_from(self, heads: Tensor) -> tuple[Tensor, Tensor]:
+        """For ``heads`` ``[n]``, each of their pairs as (position in them, position in pairs)."""
+        start = self.head_ptr[heads]
+        owner, at = spans(start, self.head_ptr[heads + 1] - start)
+        return owner, self.pairs_by_head.index_select(0, at)

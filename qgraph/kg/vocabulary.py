@@ -1,0 +1,108 @@
+"""Names of entities and relations, and how a user's spelling finds its id."""
+
+import difflib
+import hashlib
+import json
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from qgraph.errors import QueryError
+
+_CANDIDATES_SHOWN = 10
+_COMPARED = 2000  # names that are compared in full with a misspelt one
+
+
+class Names:
+    """Unique names in id order. A name may have a readable label, which need not be unique."""
+
+    def __init__(
+        self, kind: str, names: Sequence[str], labels: Mapping[str, str] | None = None
+    ) -> None:
+        self.kind = kind
+        self.names = list(names)
+        self.labels = {n: labels[n] for n in self.names if n in labels} if labels else {}
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    @cached_property
+    def ids(self) -> dict[str, int]:
+        """The id of each name."""
+        return {name: i for i, name in enumerate(self.names)}
+
+    @cached_property
+    def _labelled(self) -> dict[str, list[str]]:
+        names = defaultdict(list)
+        for name, label in self.labels.items():
+            names[label].append(name)
+        return dict(names)
+
+    def label(self, index: int) -> str:
+        """What a person is shown for an id: its label, or else its name."""
+        name = self.names[index]
+        return self.labels.get(name, name)
+
+    def find(self, text: str) -> int:
+        """The id of a name or, failing that, of the only name with that label."""
+        if text in self.ids:
+            return self.ids[text]
+        names = self._labelled.get(text, [])
+        if len(names) == 1:
+            return self.ids[names[0]]
+        if names:
+            shown = ", ".join(map(repr, names[:_CANDIDATES_SHOWN]))
+            more = ", ..." if len(names) > _CANDIDATES_SHOWN else ""
+            raise QueryError(f"the {self.kind} {text!r} is ambiguous: write one of {shown}{more}")
+        close = ", ".join(map(repr, self._similar(text)))
+        hint = f": did you mean {close}?" if close else ""
+        raise QueryError(f"unknown {self.kind} {text!r}{hint}")
+
+    def _similar(self, text: str) -> list[str]:
+        wanted = text.casefold()[:200]
+        spellings = {s.casefold(): s for s in (*self.names, *self._labelled)}
+        pool = list(spellings)
+        if len(pool) > _COMPARED:  # difflib is slow: keep the names with the most pieces in common
+            pieces = {wanted[i : i + 3] for i in range(0, max(len(wanted) - 2, 1), 2)}
+            pool.sort(key=lambda s: (-sum(p in s for p in pieces), abs(len(s) - len(wanted))))
+            pool = pool[:_COMPARED]
+        close = difflib.get_close_matches(wanted, pool, n=3, cutoff=0.7)
+        holding = sorted((s for s in pool if wanted and wanted in s), key=len)
+        return [spellings[s] for s in dict.fromkeys(close + holding)][:3]
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """The entities and relations of a graph.
+
+    The ``k``-th relation has the id ``2k`` and its inverse ``2k + 1``, so ``r ^ 1`` inverts ``r``.
+    """
+
+    entities: Names
+    relations: Names
+
+    @classmethod
+    def of(
+        cls,
+        entities: Sequence[str],
+        relations: Sequence[str],
+        labels: Mapping[str, str] | None = None,
+    ) -> "Vocabulary":
+        """Build from names in id order, inverses left out, and one table of labels for both."""
+        return cls(Names("entity", entities, labels), Names("relation", relations, labels))
+
+    @property
+    def num_entities(self) -> int:
+        return len(self.entities)
+
+    @property
+    def num_relations(self) -> int:
+        """The number of relation ids, inverses included."""
+        return 2 * len(self.relations)
+
+    @cached_property
+    def fingerprint(self) -> int:
+        """A hash of the names and their order. Labels do not count."""
+        text = json.dumps([self.entities.names, self.relations.names])
+        return int.from_bytes(hashlib.sha256(text.encode()).digest()[:7])

@@ -1,0 +1,1 @@
+"""Queries: formulas, parsers, query graphs and the planner."""

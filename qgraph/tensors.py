@@ -1,0 +1,60 @@
+"""Small tensor routines that several modules need."""
+
+import torch
+from torch import Tensor
+
+from qgraph.errors import QGraphError
+
+
+def resolve_device(device: str | torch.device) -> torch.device:
+    """Turn ``auto``, ``cpu``, ``cuda`` or ``cuda:1`` into a device that exists."""
+    if device == "auto":
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        return torch.zeros(1, device=device).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        cause = str(error).splitlines()[0]
+        raise QGraphError(f"cannot use the device {str(device)!r}: {cause}") from error
+
+
+def offsets(sizes: Tensor) -> Tensor:
+    """The boundaries ``[n + 1]`` of consecutive groups with ``sizes`` ``[n]``."""
+    return torch.cat([sizes.new_zeros(1), sizes.cumsum(0)])
+
+
+def spans(start: Tensor, size: Tensor) -> tuple[Tensor, Tensor]:
+    """List the ranges given by ``start`` and ``size``, both ``[n]``.
+
+    Returns the range that each member belongs to and the member, both ``[size.sum()]``.
+
+    >>> spans(torch.tensor([5, 0]), torch.tensor([2, 1]))
+    (tensor([0, 0, 1]), tensor([5, 6, 0]))
+    """
+    owner = torch.repeat_interleave(size)
+    members = (start + size - size.cumsum(0)).index_select(0, owner)
+    return owner, members.add_(torch.arange(len(owner), device=start.device))
+
+
+def locate(ordered: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
+    """The range that each of ``wanted`` takes in ``ordered`` ``[n]``, as (start, size)."""
+    start = torch.searchsorted(ordered, wanted)
+    return start, torch.searchsorted(ordered, wanted, right=True).sub_(start)
+
+
+def largest(rows: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """The ``k`` largest values of ``rows`` ``[m, n]`` and their columns, both ``[m, min(k, n)]``.
+
+    The result is ``topk``'s. On long rows it comes several times sooner, because only the
+    ``k`` groups of columns with the largest maxima can hold the ``k`` largest values.
+    """
+    m, n = rows.shape
+    depth = int((n / k) ** 0.5)
+    if depth < 4:
+        return rows.topk(min(k, n))
+    width = n // depth
+    groups = rows[:, : depth * width].unflatten(1, (depth, width)).amax(1).topk(k).indices
+    grouped = groups[:, :, None] + torch.arange(0, depth * width, width, device=rows.device)
+    rest = torch.arange(depth * width, n, device=rows.device).expand(m, -1)
+    columns = torch.cat([grouped.flatten(1), rest], 1)
+    values, best = rows.gather(1, columns).topk(k)
+    return values, columns.gather(1, best)

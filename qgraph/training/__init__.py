@@ -1,0 +1,1 @@
+"""Training from facts: the link predictor, the message function and the calibrator."""
