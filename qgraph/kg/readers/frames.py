@@ -43,6 +43,8 @@ def read_parquet(content: bytes, origin: str, wanted: FactColumns, doubt: bool) 
             name = header[position]
             table = file.read([name])
             table.validate(full=True)
+            if len(table) != metadata.num_rows:
+                raise pa.ArrowInvalid(f"the column {name!r} has the wrong number of rows")
             return table.column(name)
 
         return read_frame(origin, header, column, wanted, doubt)

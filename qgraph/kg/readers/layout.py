@@ -84,7 +84,8 @@ def find_layout(
         if (offset := _stray_quote(content, separator)) is not None:
             raise DataError(
                 f"{origin}, line {line_at(content, offset)}: a cell opens with a quote that does "
-                'not close at its end. Write a name such as "A" B as """A"" B", or use tabs'
+                "not close at its end. If this is a table and not prose, write a name such as "
+                '"A" B as """A"" B", or use tabs'
             )
     rows = list(islice(dialect.rows(lines(content), origin), _SAMPLE_ROWS))
     for line, cells in rows:
@@ -95,10 +96,11 @@ def find_layout(
 def _find_separator(content: bytes, origin: str, wanted: FactColumns) -> str:
     """The separator that splits the sample best. Spaces are common in names, so they come last."""
     sample = content.lstrip()[:_SAMPLE_BYTES].decode(errors="ignore").encode()
+    # Quotes are paired within a line, so that a stray one cannot hide the rows after it.
+    unquoted = re.sub(rb'"[^"\r\n]*"', lambda m: m[0].translate(None, _SEPARATORS.encode()), sample)
     merits = {}
     for separator in _SEPARATORS:
-        # Quoted text is blanked, so that a stray quote cannot hide the rows after it.
-        text = sample if separator == "\t" else re.sub(rb'"[^"\r\n]*"', b"_", sample)
+        text = sample if separator == "\t" else unquoted
         split = (line.split(separator) for line in islice(lines(text), _SAMPLE_ROWS))
         rows = [(0, cells) for cells in split if "".join(cells).strip()]
         rows = [row for row in rows if not is_remark(row[1])] or rows

@@ -35,13 +35,16 @@ def _doubt(triples: Triples, named: bool) -> str | None:
         crowded |= count >= _SEVERAL and count > 5 * fewest and (lonely or fewest > 1)
         crowded |= count >= 5 * _SEVERAL and lonely
         # Numeric ids of entities and of relations overlap by nature, so they prove nothing.
-        linked = count > 1 and _share(relations, _INTEGER) < 1 and _within(relations, heads) >= 0.5
+        telling = count > 1 and _share(relations, _INTEGER) < 1
+        linked = telling and _within(relations, heads) >= 0.5
+        led = telling and count >= _SEVERAL and _within(relations, tails) >= 0.5
         fractions = _share(tails, _FRACTION) > 0.5
         if _share(tails, _NUMBER) == 1 and (
             linked or crowded or (fractions and lonely and rows > 2)
         ):
             return "the last column is all numbers, so this looks like an edge list with weights"
-        if linked and len(tails) <= count and not _within(tails, heads):
+        misplaced = (linked and len(tails) <= count) or (led and len(heads) <= count)
+        if misplaced and not _within(tails, heads):
             return "the second column holds entities, so the columns seem to be in another order"
     if crowded:
         return (
