@@ -58,3 +58,15 @@ def largest(rows: Tensor, k: int) -> tuple[Tensor, Tensor]:
     columns = torch.cat([grouped.flatten(1), rest], 1)
     values, best = rows.gather(1, columns).topk(k)
     return values, columns.gather(1, best)
+
+
+def standing(group: Tensor, score: Tensor) -> Tensor:
+    """Each item's place ``[n]`` in its ``group`` by descending ``score``, both ``[n]``.
+
+    >>> standing(torch.tensor([0, 1, 0]), torch.tensor([0.2, 0.1, 0.9]))
+    tensor([1, 0, 0])
+    """
+    order = score.argsort(descending=True, stable=True)
+    ordered, within = group[order].sort(stable=True)
+    place = torch.arange(len(order), device=order.device) - torch.searchsorted(ordered, ordered)
+    return torch.empty_like(place).index_put_((order[within],), place)

@@ -15,6 +15,12 @@ def encode(facts: Tensor, num_entities: int) -> Tensor:
     return (facts[:, 1] * num_entities + facts[:, 0]) * num_entities + facts[:, 2]
 
 
+def decode(keys: Tensor, num_entities: int) -> Tensor:
+    """The facts ``[n, 3]`` that :func:`encode` turned into ``keys`` ``[n]``."""
+    pairs = keys // num_entities
+    return torch.stack([pairs % num_entities, pairs // num_entities, keys % num_entities], 1)
+
+
 def with_inverses(facts: Tensor) -> Tensor:
     """``facts`` ``[n, 3]`` followed by their inverses: ``[2n, 3]``."""
     return torch.cat([facts, torch.stack([facts[:, 2], facts[:, 1] ^ 1, facts[:, 0]], 1)])
@@ -70,9 +76,13 @@ class FactIndex:
         owner, edge = spans(*self.edges_from(heads, relations))
         return owner, self.tails.index_select(0, edge)
 
-    def edges_of(self, relation: int) -> slice:
-        """Where the edges of one relation lie."""
-        return slice(*self.pair_ptr[self.relation_ptr[relation : relation + 2]].tolist())
+    @cached_property
+    def _keys(self) -> Tensor:
+        return (self.pairs * self.num_entities).repeat_interleave(self.pair_ptr.diff()) + self.tails
+
+    def contains(self, facts: Tensor) -> Tensor:
+        """``[n]``: whether each of ``facts`` ``[n, 3]`` is an edge."""
+        return locate(self._keys, encode(facts, self.num_entities))[1].bool()
 
     def pairs_of(self, relations: Tensor) -> tuple[Tensor, Tensor]:
         """Where the pairs of ``relations`` ``[n]`` lie, as (start, size)."""

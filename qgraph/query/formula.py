@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from qgraph.errors import QueryError
+
+MAX_LENGTH = 50_000
 MAX_ATOMS = 100
 MAX_DEPTH = 50
 
@@ -74,6 +77,18 @@ class Query:
 
     answer: Var
     body: Formula
+
+    def check_size(self) -> None:
+        """Refuse a formula past the limits, without recursion."""
+        count, stack = 0, [(self.body, 0)]
+        while stack:
+            formula, depth = stack.pop()
+            count += isinstance(formula, Atom | Different)
+            if count > MAX_ATOMS:
+                raise QueryError(f"a query may have at most {MAX_ATOMS} atoms")
+            if depth > MAX_DEPTH:
+                raise QueryError(f"a query may nest at most {MAX_DEPTH} deep")
+            stack += [(part, depth + 1) for part in parts(formula)]
 
 
 def parts(formula: Formula) -> tuple[Formula, ...]:

@@ -1,0 +1,174 @@
+"""What ``Model.ask`` returns, and how it shows in a terminal, a notebook, JSON or a DataFrame."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from qgraph.display import html_table, printable, text_table
+from qgraph.errors import require
+from qgraph.query.text import quote
+
+
+def _number(score: float) -> str:
+    return f"{score:.4f}" if score >= 1e-3 or not score else f"{score:.1e}"
+
+
+@dataclass(frozen=True)
+class Edge:
+    """An atom of the query with its variables bound.
+
+    ``known`` says whether it is a recorded fact, and ``negated`` whether it counts against the
+    answer.
+    """
+
+    head: str
+    relation: str
+    tail: str
+    score: float
+    known: bool
+    negated: bool
+
+    def __str__(self) -> str:
+        status = "known" if self.known else "predicted"
+        atom = f"{quote(self.relation)}({quote(self.head)}, {quote(self.tail)})"
+        return f"{atom}  {status} {_number(self.score)}"
+
+
+@dataclass(frozen=True)
+class Witness:
+    """One way in which an answer satisfies the query.
+
+    Attributes:
+        bindings: The entity of each variable outside the negations.
+        structure: A tree of ``{"op", "score"}``. An ``and``, ``or`` or ``not`` has ``parts``, an
+            ``edge`` has its position in ``edges``, and a ``different`` has its ``text``. A ``not``
+            has what it ``looked_for``, and as its part the best match, if there is any. A branch
+            of an ``or`` that scores 0 is left out.
+    """
+
+    score: float
+    bindings: dict[str, str]
+    edges: tuple[Edge, ...]
+    structure: dict[str, Any]
+
+    def to_dict(self) -> dict[str, Any]:
+        edges = [asdict(edge) for edge in self.edges]
+        return {"witness": edges, "bindings": self.bindings, "structure": self.structure}
+
+    def lines(self) -> list[str]:
+        """The structure as indented text."""
+
+        def write(node: dict[str, Any], top: bool) -> Iterator[str]:
+            if node["op"] in ("edge", "different"):
+                yield node.get("text") or str(self.edges[node["edge"]])
+                return
+            if node["op"] == "not":
+                found = "closest match:" if node["parts"] else "none found"
+                yield f"not {node['looked_for']}  {_number(node['score'])}, {found}"
+            elif heading := node["op"] == "or" or not top:
+                yield f"{'any' if node['op'] == 'or' else 'all'} of  {_number(node['score'])}"
+            indent = "  " if node["op"] == "not" or heading else ""
+            for part in node["parts"]:
+                yield from (indent + line for line in write(part, node["op"] == "not"))
+
+        return list(write(self.structure, True))
+
+
+@dataclass(frozen=True)
+class Answer:
+    """``entity`` is the readable label, and ``id`` the name in the data.
+
+    ``known`` means that the query is true of the recorded facts. ``rests_on_absence`` means that
+    this holds only because some fact is not recorded.
+    """
+
+    entity: str
+    id: str
+    score: float
+    known: bool
+    rests_on_absence: bool = False
+    witnesses: tuple[Witness, ...] = ()
+
+    @property
+    def witness(self) -> Witness | None:
+        """The best witness, if witnesses were asked for."""
+        return self.witnesses[0] if self.witnesses else None
+
+    @property
+    def status(self) -> str:
+        return "predicted" if not self.known else "known" + "*" * self.rests_on_absence
+
+    def fields(self) -> dict[str, Any]:
+        """All but the witnesses."""
+        return {key: value for key, value in vars(self).items() if key != "witnesses"}
+
+    def explanation(self) -> list[str]:
+        """The witnesses as lines of text."""
+        lines = []
+        for place, witness in enumerate(self.witnesses):
+            if place:
+                lines.append(f"or else, at {_number(witness.score)}:")
+            lines += witness.lines()
+        return lines
+
+    def to_dict(self) -> dict[str, Any]:
+        others = [{"score": w.score, **w.to_dict()} for w in self.witnesses[1:]]
+        best = self.witness.to_dict() if self.witness else {}
+        return self.fields() | best | ({"other_witnesses": others} if others else {})
+
+
+@dataclass(frozen=True, repr=False)
+class Answers(Sequence[Answer]):
+    """The best answers, known ones first. ``num_known`` also counts those past the last shown."""
+
+    query: str
+    method: str
+    answers: tuple[Answer, ...]
+    num_known: int
+    notes: list[str] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return len(self.answers)
+
+    def __getitem__(self, position: Any) -> Any:
+        return self.answers[position]
+
+    def to_dict(self) -> dict[str, Any]:
+        return vars(self) | {"answers": [answer.to_dict() for answer in self]}
+
+    def to_dataframe(self) -> Any:
+        """One row for each answer, with any explanation as text."""
+        columns = [name for name in Answer.__dataclass_fields__ if name != "witnesses"]
+        frame = require("pandas", "viz").DataFrame([a.fields() for a in self], columns=columns)
+        if any(answer.witnesses for answer in self):
+            frame["explanation"] = ["\n".join(answer.explanation()) for answer in self]
+        return frame
+
+    def _rows(self) -> list[list[Any]]:
+        rows = [[str(i), a.entity, _number(a.score), a.status] for i, a in enumerate(self, 1)]
+        return [["", "answer", "score", "status"], *rows]
+
+    def _footer(self) -> list[str]:
+        shown = sum(answer.known for answer in self)
+        lines = [] if self.answers else ["No answers."]
+        if shown < self.num_known:
+            lines.append(f"{shown:,} of the {self.num_known:,} known answers are shown.")
+        if any(answer.rests_on_absence for answer in self):
+            lines.append("* True of the recorded facts only because a fact is absent from them.")
+        return lines + self.notes
+
+    def __repr__(self) -> str:
+        header, *rows = text_table(self._rows(), numbers=(0, 2)).split("\n")
+        lines = [header] if rows else []
+        for row, answer in zip(rows, self, strict=True):
+            lines += [row, *(f"      {printable(line)}" for line in answer.explanation())]
+        return "\n".join(lines + self._footer())
+
+    def _repr_html_(self) -> str:
+        rows = self._rows()
+        if any(answer.witnesses for answer in self):
+            why = ["why", *(answer.explanation() for answer in self)]
+            rows = [[*row, cell] for row, cell in zip(rows, why, strict=True)]
+        return html_table(rows, " ".join([self.query, f"({self.method}).", *self._footer()]))

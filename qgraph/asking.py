@@ -1,0 +1,103 @@
+"""One question: score every entity, put the known answers first, and find their witnesses."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from qgraph.answers import Answer, Answers
+from qgraph.methods.base import Method
+from qgraph.methods.boolean import Boolean
+from qgraph.methods.proofs import Proofs, Prover, restate
+from qgraph.methods.search import Search
+from qgraph.methods.vectors import VectorMethod
+from qgraph.query.family import Family
+from qgraph.query.formula import Query, Var
+from qgraph.query.plan import plan
+from qgraph.query.shape import ANSWER, Encoded, Op
+from qgraph.witnesses import Writer, bindings, spell, to_formula
+
+if TYPE_CHECKING:
+    from qgraph.model import Model
+
+
+def ask(
+    model: Model, query: Encoded, text: str | None, method: Method, top: int, count: int, new: bool
+) -> Answers:
+    """See :meth:`Model.ask`. ``count`` is the number of witnesses for each answer."""
+    shape, names = query.shape, model.vocabulary
+    family = Family.gather([query], [0]).to(model.device).at(method.plan(shape))
+    boolean = Boolean(model.index)
+    recorded = Prover(boolean, family.at(plan(shape)), count)
+    known, notes = recorded.value.dense()[0], []
+
+    proofs: Proofs = {}
+    if isinstance(method, Search):
+        with method.traversal.scratch.frame():
+            prover = Prover(method.traversal.keeping(), family, count)
+            best, scores = _rank(prover.value[0], known, top, new)
+            proofs = prover.prove(best) if count else {}
+    else:
+        best, scores = _rank(method.evaluate([family])[0], known, top, new)
+        if count and isinstance(method, VectorMethod):
+            proofs = _vector_proofs(model, method, family, best, recorded)
+            if len(shape.variables) > 1:
+                notes.append(
+                    f"In {method.name} a variable is a vector. The scores are those of the "
+                    "vectors, and the entities shown for them are the best that search finds."
+                )
+    if count and (lacking := [entity for entity in best if entity not in proofs]):
+        proofs |= recorded.prove(lacking)
+
+    certain = known
+    if Op.NOT in shape.op_kind:
+        certain = boolean.run([family.at(plan(shape, open_world=True))]).dense()[0]
+    writer = Writer(query, names, model.index, sum(proofs.values(), [])) if count else None
+    answers = tuple(
+        Answer(
+            names.entities.label(entity),
+            names.entities.names[entity],
+            score,
+            is_known,
+            is_known and not is_certain,
+            tuple(map(writer.witness, proofs.get(entity, ()))) if writer else (),
+        )
+        for entity, score, is_known, is_certain in zip(
+            best, scores, known[best].tolist(), certain[best].tolist(), strict=True
+        )
+    )
+    if text is None:
+        text = spell(Query(Var(query.name(ANSWER)[1:]), to_formula(query, shape.root, {})), names)
+    return Answers(text, method.name, answers, int(known.count_nonzero()), notes)
+
+
+def _rank(scores: Tensor, known: Tensor, top: int, new: bool) -> tuple[list[int], list[float]]:
+    """The best entities by (known, score), ties by id, and their scores. Both are ``[entities]``."""
+    best: list[Tensor] = []
+    if not new:
+        best.append(known.nonzero()[:, 0])
+    if new or len(best[0]) < top:
+        others = scores.masked_fill(known, 0)
+        threshold = others.topk(min(top, len(others))).values[-1]
+        best.append(((others >= threshold) if threshold > 0 else others).nonzero()[:, 0])
+    chosen = torch.cat([ids[scores[ids].argsort(descending=True, stable=True)] for ids in best])
+    return chosen[:top].tolist(), scores[chosen[:top]].tolist()
+
+
+def _vector_proofs(
+    model: Model, method: VectorMethod, family: Family, best: list[int], recorded: Prover
+) -> Proofs:
+    """The method's own value for each atom, with entities from search in place of its vectors."""
+    search = model.method("propagate")
+    assert isinstance(search, Search)
+    with search.traversal.scratch.frame(), method.atoms.scratch.frame():
+        found = Prover(search.traversal.keeping(), recorded.family, 1).prove(best)
+        found |= recorded.prove(best)
+        atoms, trace = method.atoms.keeping(), {}  # type: ignore[var-annotated]
+        numbered, atoms.x = method.vectors([family])
+        atoms.run(numbered, trace)
+        anchors = {node: entity for node, entity in recorded.bound.items() if entity >= 0}
+        bound = {e: anchors | (bindings(found[e][0]) if e in found else {}) for e in best}
+        return {e: [restate(family.step, trace, e, bound[e] | {ANSWER: e})] for e in best}

@@ -1,0 +1,118 @@
+"""Evaluating a model on a benchmark."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from qgraph import distributed, methods
+from qgraph.benchmark.download import EMBEDDED
+from qgraph.benchmark.folder import Benchmark, QuerySet
+from qgraph.benchmark.metrics import METRICS, Ranker
+from qgraph.benchmark.report import Report
+from qgraph.errors import ModelError, choose
+from qgraph.kg.graph import KnowledgeGraph
+from qgraph.kg.index import encode
+from qgraph.progress import progress_bar
+
+if TYPE_CHECKING:
+    from qgraph.model import Model
+
+RECORDED = {"train": "train", "train+valid": "valid"}
+
+
+def evaluate(
+    model: Model,
+    data: str | Path | Benchmark | QuerySet = EMBEDDED,
+    method: str = "var2vec",
+    *,
+    split: str = "test",
+    patterns: str | Sequence[str] | None = None,
+    limit: int | None = None,
+    seed: int = 0,
+    recorded: str = "train",
+    progress: bool = False,
+    **options: Any,
+) -> Report:
+    """Rank the hard answers of a benchmark's queries.
+
+    Args:
+        data: A benchmark, its name or folder, or queries already chosen from one.
+        limit: Evaluate a sample, drawn with ``seed``, of this many queries a pattern.
+        recorded: The facts that the method sees: ``train``, or ``train+valid`` for test queries.
+        options: The method's options.
+    """
+    if not isinstance(data, QuerySet):
+        benchmark = data if isinstance(data, Benchmark) else Benchmark.load(data)
+        check_fit(model, benchmark.kg, split)
+        data = benchmark.queries(split, patterns, limit, seed)
+    else:
+        check_fit(model, data.stage.kg, data.stage.split)
+    kg, split = data.stage.kg, data.stage.split
+    through = choose("set of recorded facts", recorded, RECORDED)
+    if through == split:
+        raise ModelError("validation facts cannot count as recorded for validation queries")
+    ranker = Ranker(data.easy, data.hard, model.device)
+
+    start = time.perf_counter()
+    answerer = methods.build(method, model, kg.index(through).to(model.device), **options)
+    own = [family.take(distributed.own_part(family.size)) for family in data.families]
+    values = torch.zeros(len(data), len(METRICS), dtype=torch.float64, device=model.device)
+    count = sum(family.size for family in own)
+    with torch.no_grad(), progress_bar(method, count, "query", progress) as bar:
+        for ids, scores in answerer.stream(own, ranking=True):
+            values[ids] = ranker.metrics(ids, scores)
+            bar.update(len(ids))
+    distributed.add_up(values)
+    results = {
+        name: {"queries": len(rows), **dict(zip(METRICS, rows.mean(0).tolist(), strict=True))}
+        for name, rows in zip(data.counts, values.split(list(data.counts.values())), strict=True)
+    }
+    seconds = time.perf_counter() - start
+
+    settings = {
+        "data": data.benchmark.path.name,
+        "split": split,
+        "origin": data.origin,
+        "recorded": recorded,
+        "limit": limit,
+        "seed": seed,
+        "scorer": model.scorer,
+        "dim": model.predictor.dim,
+        "device": str(model.device),
+        "processes": distributed.world_size(),
+        "options": answerer.settings,
+    }
+    seen = split == "valid" and answerer.settings.get("calibration") == "learned"
+    if seen and _overlap(model.graph.valid, kg.valid, kg):
+        settings["caveat"] = "the calibrator learned from the facts behind these queries' answers"
+    return Report(method, results, seconds, settings)
+
+
+def check_fit(model: Model, kg: KnowledgeGraph, split: str) -> None:
+    """Refuse a model with other names than ``kg``, or one that has seen the facts of ``split``."""
+    ours, theirs = model.vocabulary, kg.vocabulary
+    if ours.fingerprint != theirs.fingerprint:
+        sizes = [
+            f"{len(v.entities):,} entities and {len(v.relations):,} relations"
+            for v in (ours, theirs)
+        ]
+        cause = "other names or another order" if sizes[0] == sizes[1] else sizes[1]
+        raise ModelError(
+            f"the model was trained on another vocabulary: it has {sizes[0]}, and the data has {cause}"
+        )
+    learned = model.graph.facts("valid" if split == "test" else "train")
+    if leaked := _overlap(learned, getattr(kg, split, learned[:0]), kg):
+        raise ModelError(
+            f"the model has learned from {leaked:,} of the {split} facts, so its figures would "
+            "mean nothing: train it on the benchmark's own folder"
+        )
+
+
+def _overlap(first: torch.Tensor, second: torch.Tensor, kg: KnowledgeGraph) -> int:
+    size = kg.vocabulary.num_entities
+    return int(torch.isin(encode(second, size), encode(first, size), assume_unique=True).sum())

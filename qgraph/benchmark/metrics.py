@@ -1,0 +1,61 @@
+"""Filtered ranks of hard answers, found by counting: no row is sorted."""
+
+import torch
+from torch import Tensor
+
+from qgraph.methods.sets import Sets
+from qgraph.tensors import offsets, spans
+
+METRICS = ("mrr", "hits@1", "hits@3", "hits@10")
+
+
+class Ranker:
+    """Ranks each hard answer among the entities that are neither easy nor hard.
+
+    A tie takes the mean of its ranks.
+    """
+
+    def __init__(self, easy: Sets, hard: Sets, device: torch.device) -> None:
+        self.width = hard.width
+        self.easy, self.hard = (
+            (offsets(sets.sizes()).to(device), sets.members()[1].to(device))
+            for sets in (easy, hard)
+        )
+        self.buffer = torch.empty(
+            max(2**18 if device.type == "cpu" else 2**26, self.width), device=device
+        )
+
+    def _members(self, sets: tuple[Tensor, Tensor], ids: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        ptr, entities = sets
+        size = ptr[ids + 1] - ptr[ids]
+        row, at = spans(ptr[ids], size)
+        return row, entities.index_select(0, at).add_(row, alpha=self.width), size
+
+    def ranks(self, ids: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:
+        """For the queries ``ids`` ``[n]``, each hard answer's (row, rank), both ``[answers]``.
+
+        ``scores`` ``[n, entities]`` are overwritten.
+        """
+        row, hard, size = self._members(self.hard, ids)
+        flat = scores.view(-1)
+        targets = flat.index_select(0, hard)
+        flat.index_fill_(0, hard, -torch.inf)
+        flat.index_fill_(0, self._members(self.easy, ids)[1], -torch.inf)
+        # With s = above - below over the whole row, above + ties / 2 is (entities + s) / 2.
+        signs = torch.empty_like(targets)
+        step = len(self.buffer) // self.width
+        work = self.buffer[: step * self.width].view(step, self.width)
+        for rows, values, out in zip(
+            row.split(step), targets[:, None].split(step), signs.split(step), strict=True
+        ):
+            part = work[: len(rows)]
+            torch.index_select(scores, 0, rows, out=part)
+            torch.sum(part.sub_(values).sign_(), 1, out=out)
+        return row, (signs + self.width) / 2 + 1
+
+    def metrics(self, ids: Tensor, scores: Tensor) -> Tensor:
+        """``[n, len(METRICS)]``: each query's mean over its hard answers."""
+        row, rank = self.ranks(ids, scores)
+        values = torch.stack([1 / rank, rank <= 1, rank <= 3, rank <= 10, rank > 0], 1).double()
+        sums = values.new_zeros(len(ids), values.shape[1]).index_add_(0, row, values)
+        return sums[:, :-1] / sums[:, -1:]

@@ -1,0 +1,48 @@
+"""Tables for the terminal, notebooks and spreadsheets. Users' text stays text in all three."""
+
+import html
+import re
+from collections.abc import Container, Sequence
+
+from rich.cells import cell_len
+
+_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Spell out the characters that would act on a terminal or reorder a line."""
+    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def spreadsheet_cell(text: str) -> str:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def text_table(rows: Sequence[Sequence[str]], numbers: Container[int] = ()) -> str:
+    """Align ``rows`` in columns. Those in ``numbers`` are aligned to the right."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+
+    def pad(column: int, cell: str) -> str:
+        space = " " * (widths[column] - cell_len(cell))
+        return space + cell if column in numbers else cell + space
+
+    return "\n".join("  ".join(pad(*cell) for cell in enumerate(row)).rstrip() for row in cells)
+
+
+def html_table(rows: Sequence[Sequence[str | list[str]]], caption: str) -> str:
+    """A table whose first row is its header. A cell may be a list of lines."""
+
+    def escape(cell: str | list[str]) -> str:
+        if isinstance(cell, list):
+            return "<br>".join(map(escape, cell))
+        return html.escape(printable(cell)).replace("$", "<span>$</span>")  # not mathematics
+
+    def line(tag: str, row: Sequence[str | list[str]]) -> str:
+        style = 'style="text-align:left;vertical-align:top;white-space:pre-wrap"'
+        return "<tr>" + "".join(f"<{tag} {style}>{escape(cell)}</{tag}>" for cell in row) + "</tr>"
+
+    body = line("th", rows[0]) + "".join(line("td", row) for row in rows[1:])
+    opening = '<table class="tex2jax_ignore mathjax_ignore">'
+    return f"{opening}<caption>{escape(caption)}</caption>{body}</table>"

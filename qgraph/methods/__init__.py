@@ -1,0 +1,45 @@
+"""Ways of answering queries. A new method is one file and one line in ``METHODS``."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import fields
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from qgraph.errors import QGraphError, at_least, choose
+
+if TYPE_CHECKING:
+    from qgraph.kg.index import FactIndex
+    from qgraph.methods.base import Method
+    from qgraph.model import Model
+
+METHODS = {
+    "propagate": "qgraph.methods.search:Propagate",
+    "var2vec": "qgraph.methods.var2vec:Var2Vec",
+    "cqd-beam": "qgraph.methods.search:Beam",
+    "cqd-co": "qgraph.methods.continuous:Continuous",
+    "exact": "qgraph.methods.search:Exact",
+}
+"""Each method's class, imported on first use: only Var2Vec has to wait for PyG's layers."""
+
+
+def check(name: str, options: Mapping[str, Any]) -> type[Method]:
+    """The class of a method, provided that it takes these ``options``."""
+    module, attribute = choose("method", name, METHODS).split(":")
+    method = getattr(import_module(module), attribute)
+    defaults = {field.name: field.default for field in fields(method)}
+    for key, value in options.items():
+        default = choose(f"{name} option", key, defaults)
+        expected = {float: (int, float), type(None): (int, type(None))}.get(type(default))
+        if not isinstance(value, expected or type(default)):
+            raise QGraphError(
+                f"the option {key} takes a value like {default or 1!r}, not {value!r}"
+            )
+    at_least(1, block=options.get("block"))
+    return method
+
+
+def build(name: str, model: Model, index: FactIndex, /, **options: Any) -> Method:
+    """Set a method up with its ``options``, taking the facts in ``index`` as recorded."""
+    return check(name, options)(model, index, **options)

@@ -1,0 +1,73 @@
+"""What every method offers: scores for blocks of queries."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import InitVar, dataclass, fields
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from qgraph.kg.index import FactIndex
+from qgraph.query.family import Family, blocks, concatenate
+from qgraph.query.plan import Step
+from qgraph.query.shape import Shape
+
+if TYPE_CHECKING:
+    from qgraph.model import Model
+
+
+def block_rows(num_entities: int, device: torch.device) -> int:
+    """How many rows of scores to work on at once: enough for an efficient product, and no more."""
+    rows, scores = (256, 2**24) if device.type == "cpu" else (4096, 2**27)
+    return max(min(rows, scores // num_entities), 8)
+
+
+@dataclass(eq=False)
+class Method(ABC):
+    """A way of answering queries. A subclass's fields are its options.
+
+    Args:
+        model: The trained parts.
+        index: The facts that count as recorded, on the model's device.
+        block: Queries in a block. It changes speed and memory, never a result.
+    """
+
+    name: ClassVar[str]
+    model: InitVar[Model]
+    index: InitVar[FactIndex]
+    block: int | None = None
+
+    def __post_init__(self, model: Model, index: FactIndex) -> None:
+        self.predictor, self.recorded = model.predictor, index
+        self.rows = self.block or block_rows(index.num_entities, index.device)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {f.name: getattr(self, f.name) for f in fields(self) if f.name != "block"}
+
+    @abstractmethod
+    def plan(self, shape: Shape, ranking: bool = False) -> Step:
+        """The steps for a shape, or a ``QueryError`` if the method cannot honour it.
+
+        With ``ranking``, the steps need only put the entities in the same order.
+        """
+
+    @abstractmethod
+    def evaluate(self, families: list[Family]) -> Tensor:
+        """Scores ``[queries, entities]`` of one block, valid until the next call."""
+
+    def order(self, families: list[Family]) -> Tensor | None:
+        """A key ``[queries]`` by which to sort queries into blocks, if it pays."""
+        return None
+
+    def stream(
+        self, families: Sequence[Family], ranking: bool = False
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        """Blocks of (query ids ``[n]``, scores ``[n, entities]``), each valid until the next."""
+        device = self.recorded.device
+        planned = [f.to(device).at(self.plan(f.shape, ranking)) for f in families if f.size]
+        for block in blocks(planned, self.rows, self.order(planned) if planned else None):
+            yield concatenate([family.ids for family in block]), self.evaluate(block)

@@ -1,0 +1,102 @@
+"""CQD-CO (Arakelyan et al. 2021): gradient ascent on the vectors of a query's variables."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from qgraph.errors import at_least
+from qgraph.kg.index import FactIndex
+from qgraph.methods.logic import Logic
+from qgraph.methods.vectors import VectorAtoms, VectorMethod
+from qgraph.query.direction import operator_plan, require_directions
+from qgraph.query.family import Family
+from qgraph.query.plan import Kind
+
+if TYPE_CHECKING:
+    from qgraph.model import Model
+
+_ROUND = 25  # steps between two looks at which queries have settled
+_BETAS = 0.9, 0.999
+
+
+class _Objective(VectorAtoms):
+    """A query's value ``[queries, 1]`` with its answer as a vector, in a form autograd can follow."""
+
+    keep = True
+
+    def atom(self, kind: Kind, families: list[Family], operands: list[Tensor]) -> Tensor:
+        return self.inner(families)
+
+
+@dataclass(eq=False)
+class Continuous(VectorMethod):
+    """Adam maximises the logic's value over sigmoid scores, less an N3 penalty.
+
+    The answer is optimised as one more variable, and is then replaced by every entity. Each query
+    starts from the same vectors and stops by itself, so its batch cannot affect it.
+
+    Args:
+        steps: The most steps that a query takes.
+        tolerance: A query stops once a round of steps moves its objective by less than this.
+    """
+
+    name = "cqd-co"
+    steps: int = 1000
+    learning_rate: float = 0.1
+    n3: float = 0.05
+    tolerance: float = 1e-3
+
+    def __post_init__(self, model: Model, index: FactIndex) -> None:
+        super().__post_init__(model, index)
+        at_least(0, steps=self.steps, learning_rate=self.learning_rate, n3=self.n3)
+        self.objective = _Objective(self.predictor, Logic.named(self.t_norm), "sigmoid")
+
+    def embed(self, families: list[Family], x: Tensor) -> None:
+        active = []
+        for family in families:
+            shape = family.shape
+            if len(shape.variables) > 1:
+                generator = torch.Generator().manual_seed(0)
+                start = 1e-3 * torch.randn(len(shape.variables), x.shape[1], generator=generator)
+                x[family.entities[:, sorted(shape.variables)]] = start.to(x)
+                directed = require_directions(shape, self.name)
+                active.append(family.at(operator_plan(shape, directed, rows=False)))
+        moments = x.new_zeros(2, *x.shape)
+        before = x.new_full((len(x),), -torch.inf)  # each query's objective, at its answer's node
+        for done in range(0, self.steps, _ROUND):
+            if not active:
+                break
+            value = self._ascend(active, x, moments, range(done, min(done + _ROUND, self.steps)))
+            answers = torch.cat([family.entities[:, 0] for family in active])
+            moving = ((value - before[answers]).abs() > self.tolerance).split(
+                [f.size for f in active]
+            )
+            before[answers] = value
+            active = [f.take(m) for f, m in zip(active, moving, strict=True) if m.any()]
+
+    def _ascend(self, families: list[Family], x: Tensor, moments: Tensor, steps: range) -> Tensor:
+        """Take Adam's ``steps`` in place. Returns each query's objective ``[queries]``."""
+        nodes = [family.entities[:, sorted(family.shape.variables)] for family in families]
+        variables = torch.cat([group.flatten() for group in nodes])
+        scorer, free = self.predictor.scorer, x[variables].requires_grad_()
+        mean, square = moments[:, variables]
+        weight = x.new_full((len(free),), self.n3)
+        for step in steps:
+            with torch.enable_grad():
+                self.objective.x = x.index_copy(0, variables, free)
+                value = self.objective.run(families)[:, 0]
+                (gradient,) = torch.autograd.grad(value.sum(), free)
+            with torch.no_grad():
+                gradient -= scorer.n3_gradient(free, weight)
+                mean.lerp_(gradient, 1 - _BETAS[0])
+                square.lerp_(gradient.square_(), 1 - _BETAS[1])
+                first, second = (1 - beta ** (step + 1) for beta in _BETAS)
+                scale = square.div(second).sqrt_().add_(1e-8)
+                free.addcdiv_(mean, scale, value=self.learning_rate / first)
+        x[variables], moments[:, variables] = free.detach(), torch.stack([mean, square])
+        penalty = torch.cat([scorer.n3(x[group]).sum(1) for group in nodes])
+        return value.detach() - self.n3 * penalty

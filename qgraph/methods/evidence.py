@@ -1,0 +1,150 @@
+"""What the recorded facts say about a possible edge: the calibrator's inputs."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from qgraph.kg.index import FactIndex
+from qgraph.tensors import locate, spans
+
+ENTITY_FEATURES = 6
+ROW_FEATURES = 8
+LINK_FEATURES = 3
+_EXCLUDED = -1e4
+
+
+class Rules(NamedTuple):
+    """How often a pair that one relation links is linked by another too.
+
+    Attributes:
+        keys: ``[rules]``, sorted, each ``other * relations + relation``.
+        confidence: ``[rules]``, the share of ``other``'s pairs that ``relation`` links.
+    """
+
+    keys: Tensor
+    confidence: Tensor
+
+    @classmethod
+    def mine(cls, index: FactIndex) -> "Rules":
+        sizes = index.pair_ptr[index.relation_ptr].diff()
+        ends, order = (index.heads * index.num_entities + index.tails).sort()
+        relation = torch.repeat_interleave(sizes)[order]
+        start, size = locate(ends, ends)
+        several = (size > 1).nonzero()[:, 0]
+        keys, counts = relation[:0], sizes[:0]
+        for edges in several.split(max(2**24 // int(size.max()), 1)):
+            owner, other = spans(start[edges], size[edges])
+            found = relation[other] * index.num_relations + relation[edges[owner]]
+            keys, place = torch.cat([keys, found]).unique(return_inverse=True)
+            votes = torch.cat([counts, torch.ones_like(found)])
+            counts = torch.zeros_like(keys).index_add_(0, place, votes)
+        return cls(keys, counts / (sizes[keys // index.num_relations] + 2))
+
+
+class Rows(NamedTuple):
+    """The evidence for all the edges from ``n`` pairs of a head and a relation.
+
+    Attributes:
+        scores: ``[n, entities]``, the log-softmax over the tails that are not recorded.
+        features: ``[n, ROW_FEATURES]``.
+        recorded: ``[edges]``, the recorded edges, as positions in the flattened ``scores``.
+    """
+
+    scores: Tensor
+    features: Tensor
+    recorded: Tensor
+
+
+class Links(NamedTuple):
+    """The edges, of any relation, that leave the heads of some rows. A head's loop is one too.
+
+    Attributes:
+        row: ``[groups]``. A group is the edges of one relation from one row's head.
+        features: ``[groups, LINK_FEATURES]``.
+        group, position: ``[edges]``, each edge's group and its place in the flattened rows.
+    """
+
+    row: Tensor
+    features: Tensor
+    group: Tensor
+    position: Tensor
+
+
+class Evidence:
+    def __init__(self, index: FactIndex) -> None:
+        self.index, self.width = index, index.num_entities
+        self.pair_relation, self.pair_head = index.pairs // self.width, index.pairs % self.width
+        self.roles = index.head_ptr.diff().float()
+        self.log_degree = index.degree.float().log1p()
+
+    def tails(self, relation: int) -> Tensor:
+        """``[entities, ENTITY_FEATURES]``: how well each entity suits being a tail of ``relation``.
+
+        An entity's *roles* are the relations that it is a head of. It is of the right kind if the
+        entities that share its roles are often tails of ``relation``.
+        """
+        index = self.index
+        own = slice(*index.relation_ptr[[relation ^ 1, (relation ^ 1) + 1]].tolist())
+        members = self.pair_head[own]
+        count = self.roles.new_zeros(self.width)
+        count[members] = (index.pair_ptr[1:][own] - index.pair_ptr[own]).float()
+        shared = torch.bincount(
+            self.pair_relation[index.pairs_from(members)[1]], minlength=index.num_relations
+        )
+        overlap = shared / (index.relation_ptr.diff() + 1)
+        overlap[relation ^ 1] = 0
+        votes = overlap.index_select(0, self.pair_relation)
+        mean = torch.zeros_like(count).index_add_(0, self.pair_head, votes) / self.roles.clamp(
+            min=1
+        )
+        best = torch.zeros_like(count).scatter_reduce_(0, self.pair_head, votes, "amax")
+        kinds = [(kind + 1e-4).log() / 4 + 1 for kind in (mean, best)]
+        degree = self.log_degree / 2 - 1
+        return torch.stack([*kinds, count.log1p(), count == 0, degree, self.roles.log1p() - 1], 1)
+
+    def rows(self, raw: Tensor, heads: Tensor, relations: Tensor) -> Rows:
+        """Read the predictor's ``raw`` scores ``[n, entities]``, which are overwritten."""
+        row, tail = self.index.neighbours(heads, relations)
+        recorded, flat = row * self.width + tail, raw.view(-1)
+        known = flat.index_select(0, recorded)
+        flat.index_fill_(0, recorded, _EXCLUDED)
+        best = raw.amax(1)
+        scores = torch.log_softmax(raw, 1, out=raw)  # type: ignore[call-overload]
+        peak = scores.amax(1)
+        mass = best - peak
+        count = torch.bincount(row, minlength=len(raw)).float()
+        odds = torch.zeros_like(mass).index_add_(0, row, (known - mass[row]).clamp_(max=20).exp_())
+        features = [
+            count.log1p(),
+            count == 0,
+            count == 1,
+            self.log_degree[heads] / 2 - 1,
+            ((mass - torch.tensor(self.width).log()) / 4).clamp_(-5, 5),
+            peak / 3 + 1,
+            odds.log1p() / 2,
+            ((odds + 1e-6) / count.clamp(min=1)).log() * (count > 0) / 4,
+        ]
+        return Rows(scores, torch.stack(features, 1), recorded)
+
+    def links(self, heads: Tensor, relations: Tensor, rules: Rules | None) -> Links:
+        """The tails that ``heads`` ``[n]`` already reach. Without ``rules``, only themselves."""
+        index, rows = self.index, torch.arange(len(heads), device=heads.device)
+        loops = self.roles.new_tensor([1, 0, 0]).expand(len(heads), -1)
+        if rules is None:
+            return Links(rows, loops, rows, rows * self.width + heads)
+        row, pair = index.pairs_from(heads)
+        keys = self.pair_relation[pair] * index.num_relations + relations[row]
+        at, found = locate(rules.keys, keys)
+        confidence = self.roles.new_zeros(len(keys))
+        confidence[found > 0] = rules.confidence[at[found > 0]]
+        features = torch.stack([confidence * 0, confidence, (confidence + 1e-3).log() / 3 + 1], 1)
+        start = index.pair_ptr[pair]
+        group, edge = spans(start, index.pair_ptr[pair + 1] - start)
+        position = index.tails.index_select(0, edge).add_((row * self.width).index_select(0, group))
+        return Links(
+            torch.cat([row, rows]),
+            torch.cat([features, loops]),
+            torch.cat([group, rows + len(row)]),
+            torch.cat([position, rows * self.width + heads]),
+        )

@@ -1,0 +1,135 @@
+"""The one executor: it runs the plans of any mix of shapes, a level at a time."""
+
+from __future__ import annotations
+
+import copy
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Generic, Self, TypeVar
+
+import torch
+from torch import Tensor
+
+from qgraph.methods.logic import Logic
+from qgraph.query.family import Family, concatenate
+from qgraph.query.plan import Kind, Step
+
+V = TypeVar("V")
+
+
+class Executor(ABC, Generic[V]):
+    """Runs plans over values of type ``V``, each of which holds one row for each query."""
+
+    @abstractmethod
+    def apply(self, kind: Kind, families: list[Family], operands: list[V]) -> V:
+        """One step for all the queries of ``families``, given their children's values."""
+
+    @abstractmethod
+    def join(self, values: Sequence[V]) -> V:
+        """Lay rows end to end."""
+
+    @abstractmethod
+    def split(self, value: V, sizes: list[int]) -> Sequence[V]:
+        """Undo :meth:`join`."""
+
+    def run(self, families: Sequence[Family], trace: dict[Step, V] | None = None) -> V:
+        """The value of each family's step, with the families' rows end to end.
+
+        Steps of one kind at one depth are a single call of :meth:`apply`, whatever their shapes.
+        A ``trace`` receives the value of every step.
+        """
+        levels = [list(families)]
+        while below := [f.at(child) for f in levels[-1] for child in f.step.children]:
+            levels.append(below)
+        values: list[V] = []
+        for level in reversed(levels):
+            children, groups = iter(values), defaultdict(list)
+            for place, family in enumerate(level):
+                step = family.step
+                operands = [next(children) for _ in step.children]
+                alike = step.kind, step.known, len(operands), len(step.terms)
+                groups[alike].append((place, family, operands))
+            done: dict[int, V] = {}
+            for (kind, *_), members in groups.items():
+                places, group, inputs = zip(*members, strict=True)
+                joined = [self.join(column) for column in zip(*inputs, strict=True)]
+                value = self.apply(kind, list(group), joined)
+                if level is levels[0] and len(groups) == 1 and trace is None:
+                    return value
+                pieces = self.split(value, [f.size for f in group]) if group[1:] else [value]
+                done.update(zip(places, pieces, strict=True))
+            values = [done[place] for place in range(len(level))]
+            if trace is not None:
+                trace.update(zip((family.step for family in level), values, strict=True))
+        return self.join(values)
+
+
+class Scratch:
+    """Rows that are handed out again block after block. Fresh memory costs page faults."""
+
+    def __init__(self, like: Tensor, width: int) -> None:
+        self.like, self.width = like, width
+        self.buffers: list[Tensor] = []
+        self.used = 0
+
+    def take(self, rows: int) -> Tensor:
+        """Uninitialised ``[rows, width]``, valid until the enclosing :meth:`frame` ends."""
+        if self.used == len(self.buffers):
+            self.buffers.append(self.like.new_empty(0, self.width))
+        if self.buffers[self.used].shape[0] < rows:
+            self.buffers[self.used] = self.like.new_empty(rows, self.width)
+        self.used += 1
+        return self.buffers[self.used - 1][:rows]
+
+    @contextmanager
+    def frame(self) -> Iterator[None]:
+        used = self.used
+        try:
+            yield
+        finally:
+            self.used = used
+
+
+class Fuzzy(Executor[Tensor]):
+    """And, or and not over truth degrees ``[queries, width]``. Subclasses supply the atoms.
+
+    A plan is a tree, so each value is read once and is overwritten by its reader, unless ``keep``
+    is set for the sake of a trace or of autograd.
+    """
+
+    keep = False
+
+    def __init__(self, logic: Logic, scratch: Scratch) -> None:
+        self.logic, self.scratch = logic, scratch
+
+    def keeping(self) -> Self:
+        """A twin that overwrites nothing."""
+        twin = copy.copy(self)
+        twin.keep = True
+        return twin
+
+    @abstractmethod
+    def atom(self, kind: Kind, families: list[Family], operands: list[Tensor]) -> Tensor:
+        """:meth:`apply` for every kind but AND, OR and NOT."""
+
+    def apply(self, kind: Kind, families: list[Family], operands: list[Tensor]) -> Tensor:
+        if kind not in (Kind.AND, Kind.OR, Kind.NOT):
+            return self.atom(kind, families, operands)
+        result, *others = operands
+        out = None if self.keep else result
+        if kind == Kind.NOT:
+            return self.logic.negate(result, out)
+        combine = self.logic.conjoin if kind == Kind.AND else self.logic.disjoin
+        for other in others:
+            result = combine(result, other, out=out)
+        return result
+
+    def join(self, values: Sequence[Tensor]) -> Tensor:
+        if self.keep or len(values) == 1:
+            return concatenate(values)
+        return torch.cat(list(values), out=self.scratch.take(sum(v.shape[0] for v in values)))
+
+    def split(self, value: Tensor, sizes: list[int]) -> Sequence[Tensor]:
+        return value.split(sizes)

@@ -1,0 +1,127 @@
+"""The methods that bind variables to entities. They differ in where edge scores come from."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from qgraph.errors import at_least, choose
+from qgraph.kg.index import FactIndex
+from qgraph.methods.base import Method
+from qgraph.methods.boolean import Boolean
+from qgraph.methods.cache import RowCache
+from qgraph.methods.calibration import CALIBRATIONS
+from qgraph.methods.logic import NORMALISATIONS, Logic
+from qgraph.methods.traversal import Traversal
+from qgraph.query.direction import require_directions
+from qgraph.query.family import Family
+from qgraph.query.plan import Kind, Step, plan
+from qgraph.query.shape import Shape
+
+if TYPE_CHECKING:
+    from qgraph.model import Model
+
+EdgeScores = Callable[[Tensor, Tensor, Tensor], object]
+"""``f(heads, relations, out)`` writes truth degrees ``[n, entities]`` for ids ``[n]``."""
+
+
+@dataclass(eq=False)
+class Exact(Method):
+    """1 where the recorded facts make the query true, else 0."""
+
+    name = "exact"
+
+    def plan(self, shape: Shape, ranking: bool = False) -> Step:
+        return plan(shape)
+
+    def evaluate(self, families: list[Family]) -> Tensor:
+        return torch.cat([sets.dense() for sets in Boolean(self.recorded).stream(families)]).float()
+
+
+@dataclass(eq=False)
+class Search(Method):
+    """A :class:`Traversal` over edge scores that are computed on demand.
+
+    Args:
+        k: How many entities of each variable send along predicted edges.
+        cache_mb: The bound on the memory of cached rows.
+    """
+
+    k: int = 8
+    t_norm: str = "product"
+    strictness: float = 1.0
+    cache_mb: float = 512
+
+    def __post_init__(self, model: Model, index: FactIndex) -> None:
+        super().__post_init__(model, index)
+        at_least(1, k=self.k)
+        at_least(0, cache_mb=self.cache_mb)
+        score, width = self.edge_scores(model, index), index.num_entities
+
+        def fill(keys: Tensor, out: Tensor) -> None:
+            score(keys % width, keys // width, out)
+
+        self.edges = RowCache(fill, self.predictor.entities, width, self.cache_mb)
+        logic = Logic.named(self.t_norm, self.strictness)
+        prune = getattr(self, "prune", None)
+        self.traversal = Traversal(index, self.edges, logic, self.k, prune, self.rows)
+
+    @abstractmethod
+    def edge_scores(self, model: Model, index: FactIndex) -> EdgeScores: ...
+
+    def order(self, families: list[Family]) -> Tensor:
+        """By the relation that needs the most rows, so that the cache still holds them."""
+
+        def key(family: Family) -> Tensor:
+            steps = [step for step in family.step.walk() if step.kind in (Kind.PROJECT, Kind.EDGE)]
+            steps.sort(key=lambda step: step.kind != Kind.PROJECT)
+            return family.at(steps[0]).relation() if steps else family.ids * 0
+
+        return torch.cat([key(family) for family in families])
+
+    def evaluate(self, families: list[Family]) -> Tensor:
+        with self.traversal.scratch.frame():
+            return self.traversal.run(families)
+
+
+@dataclass(eq=False)
+class Beam(Search):
+    """CQD-Beam (Arakelyan et al. 2021): the k best entities of each variable, the best path."""
+
+    name = "cqd-beam"
+    normalisation: str = "softmax"
+
+    def edge_scores(self, model: Model, index: FactIndex) -> EdgeScores:
+        normalise = choose("normalisation", self.normalisation, NORMALISATIONS)
+        return lambda heads, relations, out: normalise(model.predictor(heads, relations, out))
+
+    def plan(self, shape: Shape, ranking: bool = False) -> Step:
+        require_directions(shape, self.name, plain=False)
+        return plan(shape)
+
+
+@dataclass(eq=False)
+class Propagate(Search):
+    """Recorded edges at 1 from whole sets, predicted edges at their probability from the best k.
+
+    Args:
+        calibration: ``learned``, or ``qto`` for the rule of Bai et al. (2023).
+        prune: Entities below this share of a set's best value send nothing. 0 drops none.
+    """
+
+    name = "propagate"
+    strictness: float = 8.0
+    calibration: str = "learned"
+    prune: float = 1e-4
+
+    def edge_scores(self, model: Model, index: FactIndex) -> EdgeScores:
+        at_least(0, prune=self.prune)
+        return choose("calibration", self.calibration, CALIBRATIONS)(model, index)
+
+    def plan(self, shape: Shape, ranking: bool = False) -> Step:
+        return plan(shape)

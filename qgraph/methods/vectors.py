@@ -1,0 +1,130 @@
+"""Scoring a query once each of its variables has a vector: shared by Var2Vec and CQD-CO."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from qgraph.errors import choose
+from qgraph.kg.index import FactIndex
+from qgraph.methods.base import Method
+from qgraph.methods.executor import Fuzzy, Scratch
+from qgraph.methods.logic import EXPONENTIAL, NORMALISATIONS, Logic
+from qgraph.predictors import LinkPredictor
+from qgraph.query.direction import operator_plan, require_directions
+from qgraph.query.family import Family, concatenate, relations, sources
+from qgraph.query.plan import Kind, Step, join
+from qgraph.query.shape import ANSWER, Shape
+
+if TYPE_CHECKING:
+    from qgraph.model import Model
+
+MARGIN = 1e-6
+"""An inner atom stays this far from 0 and 1, so that neither it nor its negation erases a row."""
+
+
+def number_nodes(families: list[Family]) -> tuple[list[Family], Tensor]:
+    """Number the nodes of a block as a disjoint union.
+
+    Returns the families with each node's number in place of its entity, and those entities
+    ``[nodes]``. Variables have -1.
+    """
+    entities = concatenate([family.entities.flatten() for family in families])
+    numbers = torch.arange(len(entities), device=entities.device)
+    pieces = numbers.split([family.entities.numel() for family in families])
+    return [
+        f._replace(entities=n.view_as(f.entities)) for f, n in zip(families, pieces, strict=True)
+    ], entities
+
+
+class VectorAtoms(Fuzzy):
+    """The atoms of families whose ``entities`` point at the rows of ``x`` ``[nodes, dim]``."""
+
+    x: Tensor
+
+    def __init__(self, predictor: LinkPredictor, logic: Logic, normalisation: str) -> None:
+        super().__init__(logic, Scratch(predictor.entities, len(predictor.entities)))
+        self.predictor = predictor
+        self.normalise = choose("normalisation", normalisation, NORMALISATIONS)
+
+    def compose(self, families: list[Family]) -> Tensor:
+        relation = self.predictor.relations.index_select(0, relations(families))
+        return self.predictor.scorer.compose(self.x.index_select(0, sources(families)), relation)
+
+    def inner(self, families: list[Family]) -> Tensor:
+        """``[queries, 1]``: the sigmoid of the score between two nodes' vectors."""
+        targets = concatenate([f.entities[:, f.step.target] for f in families])
+        tails = self.x.index_select(0, targets)
+        return self.predictor.scorer.match_pairs(self.compose(families), tails).sigmoid()[:, None]
+
+    def atom(self, kind: Kind, families: list[Family], operands: list[Tensor]) -> Tensor:
+        scorer = self.predictor.scorer
+        if kind == Kind.INNER:
+            value = self.inner(families).clamp_(MARGIN, 1 - MARGIN)
+            return self.scratch.take(len(value)).copy_(value)
+        if kind == Kind.EDGE:
+            query = self.compose(families)
+        else:
+            terms = zip(*([f.at(term) for term in f.step.terms] for f in families), strict=True)
+            query = torch.stack([self.compose(list(term)) for term in terms]).sum(0)
+        rows = scorer.match(query, self.predictor.entities, self.scratch.take(len(query)))
+        return rows if kind == Kind.RAW else self.normalise(rows)
+
+
+@dataclass(eq=False)
+class VectorMethod(Method):
+    """The paper's σ: the logic applied to the value of every atom.
+
+    An atom at the answer is a normalised row of scores. Any other is the sigmoid of its score.
+    """
+
+    t_norm: str = "product"
+    normalisation: str = "softmax"
+    strictness: float = 1.0
+
+    def __post_init__(self, model: Model, index: FactIndex) -> None:
+        super().__post_init__(model, index)
+        logic = Logic.named(self.t_norm, self.strictness)
+        self.atoms = VectorAtoms(self.predictor, logic, self.normalisation)
+
+    @abstractmethod
+    def embed(self, families: list[Family], x: Tensor) -> None:
+        """Write the variables' vectors into ``x`` ``[nodes, dim]``, which holds the anchors'."""
+
+    def vectors(self, families: list[Family]) -> tuple[list[Family], Tensor]:
+        """The families as :func:`number_nodes` gives them, and every node's vector."""
+        numbered, entities = number_nodes(families)
+        x = self.predictor.entities.index_select(0, entities.clamp(min=0))
+        self.embed(numbered, x)
+        return numbered, x
+
+    def evaluate(self, families: list[Family]) -> Tensor:
+        numbered, self.atoms.x = self.vectors(families)
+        with self.atoms.scratch.frame():
+            return self.atoms.run(numbered)
+
+    def plan(self, shape: Shape, ranking: bool = False) -> Step:
+        step = operator_plan(shape, require_directions(shape, self.name))
+        return self._shorten(step) if ranking and self.t_norm == "product" else step
+
+    def _shorten(self, root: Step) -> Step:
+        """Drop what cannot change the order of a product's values.
+
+        A factor without the answer is a positive constant. Exponential rows multiply as their
+        vectors add. A lone row is ordered as its raw scores are.
+        """
+        factors = root.children if root.kind == Kind.AND else (root,)
+        factors = tuple(f for f in factors if any(s.kind == Kind.EDGE for s in f.walk()))
+        atoms = tuple(f for f in factors if f.kind == Kind.EDGE)
+        addable = self.predictor.scorer.linear and self.normalisation in EXPONENTIAL
+        if not atoms or (len(atoms) > 1 and not addable):
+            return join(Kind.AND, factors, ANSWER)
+        merged = Step(Kind.SUM, ANSWER, terms=atoms)
+        others = [f for f in factors if f.kind != Kind.EDGE]
+        return (
+            join(Kind.AND, [merged, *others], ANSWER) if others else replace(merged, kind=Kind.RAW)
+        )

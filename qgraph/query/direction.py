@@ -1,0 +1,89 @@
+"""The planner for the vector methods: which way each edge points, and at what level it is sent."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+from qgraph.errors import QueryError
+from qgraph.query.plan import Kind, Step, join
+from qgraph.query.shape import ANSWER, EdgeKind, Op, Part, Shape
+
+
+class Directed(NamedTuple):
+    """An edge as it is followed. ``level`` is the longest path from an entity to ``target``."""
+
+    source: int
+    target: int
+    inverse: bool
+    level: int
+
+
+@lru_cache(maxsize=4096)
+def direct(shape: Shape) -> tuple[Directed, ...] | None:
+    """Point every edge away from the entities and towards the answer.
+
+    The result is acyclic, with entities as its only sources and the answer as its only sink,
+    which the Var2Vec paper calls admissible. A query that is written so keeps its directions.
+    It is None where no such directions are found.
+    """
+    edges = list(zip(shape.head, shape.tail, strict=True))
+    atoms = [e for e, k in zip(edges, shape.edge_kind, strict=True) if k != EdgeKind.DIFFERENT]
+    around: list[set[int]] = [set() for _ in shape.node_kind]
+    for head, tail in atoms:
+        if head == tail or not {head, tail} & shape.variables:
+            return None
+        around[head].add(tail)
+        around[tail].add(head)
+    left = set(shape.variables)
+    level = {node: 0 for node in range(len(around)) if node not in left}
+    order = dict.fromkeys(level, -1)
+
+    def reaches_answer(nodes: set[int]) -> bool:
+        reached = [ANSWER]
+        for node in reached:
+            reached += (around[node] & nodes) - set(reached)
+        return len(reached) == len(nodes)
+
+    if not reaches_answer(left):
+        return None
+    while left:
+        ready = [n for n in sorted(left - {ANSWER}) or [ANSWER] if around[n] - left]
+        ready.sort(key=lambda n: any(tail == n and head in left for head, tail in atoms))
+        node = next((n for n in ready if n == ANSWER or reaches_answer(left - {n})), None)
+        if node is None:
+            return None
+        level[node] = 1 + max(level[n] for n in around[node] - left)
+        order[node] = len(order)
+        left.remove(node)
+    return tuple(
+        Directed(t, h, True, level[h]) if order[h] > order[t] else Directed(h, t, False, level[t])
+        for h, t in edges
+    )
+
+
+def require_directions(shape: Shape, method: str, plain: bool = True) -> tuple[Directed, ...]:
+    """:func:`direct`, or a refusal on behalf of ``method``. ``plain`` allows only plain atoms."""
+    directed = direct(shape)
+    if plain and EdgeKind.DIFFERENT in shape.edge_kind:
+        cause = "an inequality"
+    elif plain and EdgeKind.KNOWN in shape.edge_kind:
+        cause = "a 'known' atom"
+    elif directed is None:
+        cause = "a variable or atom that lies on no path from an entity to the answer"
+    else:
+        return directed
+    raise QueryError(f"{method} cannot answer a query with {cause}: use propagate or exact")
+
+
+def operator_plan(shape: Shape, directed: tuple[Directed, ...], rows: bool = True) -> Step:
+    """The operator tree as steps. With ``rows``, atoms at the answer range over all entities."""
+
+    def convert(part: Part) -> Step:
+        if part.op is None:
+            source, target, inverse, _ = directed[part.edge]
+            kind = Kind.EDGE if rows and target == ANSWER else Kind.INNER
+            return Step(kind, target, node=source, edge=part.edge, inverse=inverse)
+        kind = Kind.OR if part.op == Op.OR else Kind.AND
+        step = join(kind, [convert(p) for p in part.parts], ANSWER)
+        return Step(Kind.NOT, ANSWER, (step,), parts=(part,)) if part.op == Op.NOT else step
+
+    return convert(shape.root)

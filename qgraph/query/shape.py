@@ -1,0 +1,233 @@
+"""A query as its shape and the ids that fill it. Queries of one shape share one plan."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from enum import IntEnum
+from functools import cached_property
+from typing import NamedTuple
+
+from qgraph.errors import QueryError
+from qgraph.kg.vocabulary import Vocabulary
+from qgraph.query.formula import (
+    MAX_LENGTH,
+    And,
+    Atom,
+    Different,
+    Exists,
+    Formula,
+    Not,
+    Or,
+    Query,
+    Term,
+    Var,
+)
+from qgraph.query.text import parse_text
+
+ANSWER = 0
+"""The answer variable is node 0 of its query."""
+
+
+class NodeKind(IntEnum):
+    ANCHOR = 0
+    VARIABLE = 1
+    ANSWER = 2
+
+
+class EdgeKind(IntEnum):
+    ATOM = 0
+    KNOWN = 1
+    DIFFERENT = 2
+
+
+class Op(IntEnum):
+    AND = 0
+    OR = 1
+    NOT = 2
+
+
+class Part(NamedTuple):
+    """A sub-formula: a single ``edge``, or an operator ``op`` over ``parts``.
+
+    ``variables`` are its free variables, and ``bound`` those that a NOT binds beneath itself.
+    """
+
+    op: Op | None
+    variables: frozenset[int]
+    edge: int = -1
+    parts: tuple[Part, ...] = ()
+    bound: frozenset[int] = frozenset()
+
+    def edges(self) -> list[int]:
+        return [self.edge] if self.op is None else [e for p in self.parts for e in p.edges()]
+
+
+@dataclass(frozen=True)
+class Shape:
+    """Everything about a query but its entities and relations.
+
+    Each field has one entry for each node, edge or operator. Operator 0 is the root, an AND. A
+    NOT negates the conjunction of its children. ``node_scope`` is the operator that binds a
+    variable, the root or a NOT: ∃ commutes with the others. Each mention of an entity is a node.
+    """
+
+    node_kind: tuple[int, ...]
+    node_scope: tuple[int, ...]
+    head: tuple[int, ...]
+    tail: tuple[int, ...]
+    edge_kind: tuple[int, ...]
+    edge_op: tuple[int, ...]
+    op_kind: tuple[int, ...]
+    op_parent: tuple[int, ...]
+
+    @cached_property
+    def variables(self) -> frozenset[int]:
+        """The nodes that are not entities, the answer included."""
+        return frozenset(n for n, kind in enumerate(self.node_kind) if kind != NodeKind.ANCHOR)
+
+    @cached_property
+    def root(self) -> Part:
+        """The operator tree. Its ``bound`` holds the variables in the query's own scope."""
+        return self._part(0)
+
+    def _part(self, op: int) -> Part:
+        parts = [self._part(child) for child, parent in enumerate(self.op_parent) if parent == op]
+        for edge, parent in enumerate(self.edge_op):
+            if parent == op:
+                parts.append(Part(None, self.variables & {self.head[edge], self.tail[edge]}, edge))
+        parts.sort(key=lambda part: part.edges()[0])
+        bound = frozenset(n for n in self.variables - {ANSWER} if self.node_scope[n] == op)
+        free = frozenset().union(*(part.variables for part in parts)) - bound
+        return Part(Op(self.op_kind[op]), free, parts=tuple(parts), bound=bound)
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """One query: an entity for each node and a relation for each edge, or -1 where none applies.
+
+    ``names`` holds the variables' names by node.
+    """
+
+    shape: Shape
+    entities: tuple[int, ...]
+    relations: tuple[int, ...]
+    names: dict[int, str] = field(default_factory=dict, compare=False)
+
+    def name(self, node: int) -> str:
+        """A variable's name, with its question mark."""
+        if node in self.names:
+            return f"?{self.names[node]}"
+        return f"?y{sorted(self.shape.variables).index(node)}" if node else "?x"
+
+
+def parse(text: str) -> Query:
+    """Parse the text syntax, or SPARQL if the text starts as SPARQL does."""
+    if len(text) > MAX_LENGTH:
+        raise QueryError(f"a query may have at most {MAX_LENGTH:,} characters")
+    if text.lstrip().upper().startswith(_SPARQL_STARTS):
+        from qgraph.query.sparql import parse_sparql
+
+        return parse_sparql(text)
+    return parse_text(text)
+
+
+_SPARQL_STARTS = ("SELECT", "PREFIX", "BASE", "ASK", "CONSTRUCT", "DESCRIBE", "#")
+
+
+def encode(query: str | Query, vocabulary: Vocabulary | None = None) -> Encoded:
+    """Look up a query's names and settle its variables' scopes. Ids need no ``vocabulary``."""
+    if isinstance(query, str):
+        query = parse(query)
+    query.check_size()
+    return _Encoder(query, vocabulary).finish()
+
+
+class _Encoder:
+    def __init__(self, query: Query, vocabulary: Vocabulary | None) -> None:
+        self.vocabulary = vocabulary
+        self.entities = [-1]
+        self.names = {ANSWER: query.answer.name}
+        self.edges: list[tuple[int, int, int, int, int]] = []  # head, tail, kind, op, relation
+        self.ops: list[tuple[int, int]] = [(Op.AND, -1)]
+        self.free = {query.answer.name: ANSWER}
+        self.declared: dict[int, int] = {}  # the scope of each quantified variable
+        self.seen: dict[int, list[tuple[int, ...]]] = defaultdict(list)  # the NOTs above each use
+        self.add(query.body, 0, (0,), {})
+
+    def add(self, formula: Formula, op: int, nots: tuple[int, ...], scope: dict[str, list]) -> None:
+        """Put ``formula`` beneath ``op``. ``scope`` gives each quantified name [its NOT, node]."""
+        match formula:
+            case Exists(variables, part):
+                self.add(part, op, nots, scope | {v.name: [nots[-1], None] for v in variables})
+            case Not(part):
+                self.ops.append((Op.NOT, op))
+                self.add(part, len(self.ops) - 1, (*nots, len(self.ops) - 1), scope)
+            case And(parts) | Or(parts):
+                if not parts:
+                    raise QueryError("an 'and' or 'or' has no parts")
+                kind = Op.AND if isinstance(formula, And) else Op.OR
+                if len(parts) > 1 and (kind == Op.OR) != (self.ops[op][0] == Op.OR):
+                    self.ops.append((kind, op))
+                    op = len(self.ops) - 1
+                for part in parts:
+                    self.add(part, op, nots, scope)
+            case Different(head, tail):
+                ends = self.node(head, nots, scope), self.node(tail, nots, scope)
+                self.edges.append((*ends, EdgeKind.DIFFERENT, op, -1))
+            case Atom(relation, head, tail, known):
+                if isinstance(relation, str):
+                    relation = 2 * self.names_for(relation).relations.find(relation)
+                ends = self.node(head, nots, scope), self.node(tail, nots, scope)
+                self.edges.append((*ends, EdgeKind.KNOWN if known else EdgeKind.ATOM, op, relation))
+
+    def names_for(self, name: str) -> Vocabulary:
+        if self.vocabulary is None:
+            raise QueryError(f"the name {name!r} needs a vocabulary")
+        return self.vocabulary
+
+    def node(self, term: Term, nots: tuple[int, ...], scope: dict[str, list]) -> int:
+        new = len(self.entities)
+        if not isinstance(term, Var):
+            found = self.names_for(term).entities.find(term) if isinstance(term, str) else term
+            self.entities.append(found)
+            return new
+        if term.name in scope:
+            binding = scope[term.name]
+            node = binding[1] = binding[1] or new
+            self.declared[node] = binding[0]
+        else:
+            node = self.free.setdefault(term.name, new)
+        if node == new:
+            self.entities.append(-1)
+            name = term.name
+            while name in self.names.values():
+                name += "'"
+            self.names[node] = name
+        self.seen[node].append(nots)
+        return node
+
+    def scope(self, node: int) -> int:
+        if node in self.declared:
+            return self.declared[node]
+        if node not in self.names or node == ANSWER:
+            return 0
+        uses = self.seen[node]
+        outermost = min(uses, key=len)
+        if any(use[: len(outermost)] != outermost for use in uses):
+            raise QueryError(
+                f"?{self.names[node]} occurs only in separate negations, which is ambiguous: give "
+                "each its own variable, or bind it outside them with an atom or 'exists'"
+            )
+        return outermost[-1]
+
+    def finish(self) -> Encoded:
+        if ANSWER not in self.seen:
+            raise QueryError(f"the answer variable ?{self.names[ANSWER]} is in no atom")
+        nodes = range(len(self.entities))
+        kinds = [NodeKind.VARIABLE if n in self.names else NodeKind.ANCHOR for n in nodes]
+        kinds[ANSWER] = NodeKind.ANSWER
+        *edges, relations = zip(*self.edges, strict=True)
+        ops = zip(*self.ops, strict=True)
+        shape = Shape(tuple(kinds), tuple(map(self.scope, nodes)), *edges, *ops)
+        return Encoded(shape, tuple(self.entities), relations, self.names)

@@ -1,0 +1,111 @@
+"""Turning proofs, which speak in ids and steps, into witnesses that a person can read."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from qgraph.answers import Edge, Witness
+from qgraph.kg.index import FactIndex
+from qgraph.kg.vocabulary import Vocabulary
+from qgraph.methods.proofs import Proof
+from qgraph.query.formula import And, Atom, Different, Formula, Not, Or, Query, Term, Var
+from qgraph.query.plan import Kind
+from qgraph.query.shape import ANSWER, EdgeKind, Encoded, Op, Part
+from qgraph.query.text import to_text
+
+
+def leaves(proof: Proof, through_not: bool = True) -> Iterator[Proof]:
+    """The atoms and inequalities of a proof."""
+    if proof.kind == Kind.EDGE:
+        yield proof
+    elif through_not or proof.kind != Kind.NOT:
+        for part in proof.parts:
+            yield from leaves(part, through_not)
+
+
+def bindings(proof: Proof, through_not: bool = True) -> dict[int, int]:
+    """The entity at each node that the proof's edges touch."""
+    return {n: e for leaf in leaves(proof, through_not) for n, e in leaf.bound.items()}
+
+
+class Writer:
+    """Writes the witnesses of one query, given all of its ``proofs`` at once."""
+
+    def __init__(
+        self, query: Encoded, vocabulary: Vocabulary, index: FactIndex, proofs: Sequence[Proof]
+    ) -> None:
+        self.query, self.shape, self.names = query, query.shape, vocabulary
+        facts = [f for f in {self.fact(e) for p in proofs for e in leaves(p)} if min(f) >= 0]
+        found = index.contains(index.pairs.new_tensor(facts).view(-1, 3)).tolist()
+        self.recorded = {fact for fact, known in zip(facts, found, strict=True) if known}
+
+    def fact(self, leaf: Proof) -> tuple[int, int, int]:
+        """Head, relation and tail as the query has them. An end with no entity is -1."""
+        assert leaf.step
+        edge = leaf.step.edge
+        head, tail = (leaf.bound.get(n, -1) for n in (self.shape.head[edge], self.shape.tail[edge]))
+        return head, self.query.relations[edge], tail
+
+    def witness(self, proof: Proof) -> Witness:
+        edges: list[Edge] = []
+        structure = self.node(proof, False, edges)
+        bound = {
+            self.query.name(node): self.names.entities.label(entity)
+            for node, entity in sorted(bindings(proof, through_not=False).items())
+            if node in self.shape.variables and node != ANSWER and not self.shape.node_scope[node]
+        }
+        return Witness(proof.score, bound, tuple(edges), structure)
+
+    def node(self, proof: Proof, negated: bool, edges: list[Edge]) -> dict[str, Any]:
+        node: dict[str, Any] = {"op": proof.kind.name.lower(), "score": proof.score}
+        if proof.kind == Kind.EDGE and proof.step:
+            edge = proof.step.edge
+            if self.shape.edge_kind[edge] == EdgeKind.DIFFERENT:
+                text = self.text(Part(None, frozenset(), edge), proof.bound)
+                return node | {"op": "different", "text": text}
+            head, relation, tail = fact = self.fact(proof)
+            ends = [
+                self.names.entities.label(entity) if entity >= 0 else self.query.name(end)
+                for entity, end in ((head, self.shape.head[edge]), (tail, self.shape.tail[edge]))
+            ]
+            first, last = reversed(ends) if relation % 2 else ends
+            label = self.names.relations.label(relation // 2)
+            edges.append(Edge(first, label, last, proof.score, fact in self.recorded, negated))
+            return node | {"edge": len(edges) - 1}
+        if proof.kind == Kind.NOT and proof.step:
+            (part,) = proof.step.parts
+            outside = {n: e for n, e in proof.bound.items() if n in part.variables}
+            node["looked_for"] = self.text(part._replace(op=Op.AND), outside)
+        elif len(proof.parts) == 1:
+            return self.node(proof.parts[0], negated, edges)
+        negated ^= proof.kind == Kind.NOT
+        return node | {"parts": [self.node(part, negated, edges) for part in proof.parts]}
+
+    def text(self, part: Part, bound: dict[int, int]) -> str:
+        """A sub-formula in the text syntax, with the ``bound`` variables replaced."""
+        formula = to_formula(self.query, part, bound)
+        text = spell(Query(Var("_"), formula), self.names).removeprefix("?_ : ")
+        return f"({text})" if isinstance(formula, And | Or) else text
+
+
+def to_formula(query: Encoded, part: Part, bound: dict[int, int]) -> Formula:
+    """Undo the encoding of ``part``, with the entities in ``bound`` in place of their nodes."""
+
+    def term(node: int) -> Term:
+        entity = bound.get(node, query.entities[node])
+        return entity if entity >= 0 else Var(query.name(node)[1:])
+
+    if part.op is None:
+        ends = term(query.shape.head[part.edge]), term(query.shape.tail[part.edge])
+        kind, relation = query.shape.edge_kind[part.edge], query.relations[part.edge]
+        if kind == EdgeKind.DIFFERENT:
+            return Different(*ends)
+        head, tail = reversed(ends) if relation % 2 else ends
+        return Atom(relation & ~1, head, tail, kind == EdgeKind.KNOWN)
+    parts = tuple(to_formula(query, p, bound) for p in part.parts)
+    whole = parts[0] if len(parts) == 1 else (Or if part.op == Op.OR else And)(parts)
+    return Not(whole) if part.op == Op.NOT else whole
+
+
+def spell(query: Query, names: Vocabulary) -> str:
+    """A query of ids in the text syntax, with labels."""
+    return to_text(query, names.entities.label, lambda r: names.relations.label(r // 2))
