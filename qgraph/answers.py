@@ -11,6 +11,9 @@ from qgraph.errors import require
 from qgraph.query.text import quote
 
 
+FIELDS = ("entity", "id", "score", "known", "rests_on_absence")
+
+
 def _number(score: float) -> str:
     return f"{score:.4f}" if score >= 1e-3 or not score else f"{score:.1e}"
 
@@ -81,7 +84,8 @@ class Answer:
     """``entity`` is the readable label, and ``id`` the name in the data.
 
     ``known`` means that the query is true of the recorded facts. ``rests_on_absence`` means that
-    this holds only because some fact is not recorded.
+    this holds only because some fact is not recorded. The best witness of a known answer may use
+    predicted edges, and then ``proof`` is one that uses recorded facts alone.
     """
 
     entity: str
@@ -90,6 +94,7 @@ class Answer:
     known: bool
     rests_on_absence: bool = False
     witnesses: tuple[Witness, ...] = ()
+    proof: Witness | None = None
 
     @property
     def witness(self) -> Witness | None:
@@ -102,7 +107,7 @@ class Answer:
 
     def fields(self) -> dict[str, Any]:
         """All but the witnesses."""
-        return {key: value for key, value in vars(self).items() if key != "witnesses"}
+        return {key: getattr(self, key) for key in FIELDS}
 
     def explanation(self) -> list[str]:
         """The witnesses as lines of text."""
@@ -111,11 +116,12 @@ class Answer:
             if place:
                 lines.append(f"or else, at {_number(witness.score)}:")
             lines += witness.lines()
-        return lines
+        return [*lines, "known by:", *self.proof.lines()] if self.proof else lines
 
     def to_dict(self) -> dict[str, Any]:
         others = [{"score": w.score, **w.to_dict()} for w in self.witnesses[1:]]
         best = self.witness.to_dict() if self.witness else {}
+        best |= {"proof": self.proof.to_dict()} if self.proof else {}
         return self.fields() | best | ({"other_witnesses": others} if others else {})
 
 
@@ -140,8 +146,7 @@ class Answers(Sequence[Answer]):
 
     def to_dataframe(self) -> Any:
         """One row for each answer, with any explanation as text."""
-        columns = [name for name in Answer.__dataclass_fields__ if name != "witnesses"]
-        frame = require("pandas", "viz").DataFrame([a.fields() for a in self], columns=columns)
+        frame = require("pandas", "viz").DataFrame([a.fields() for a in self], columns=FIELDS)
         if any(answer.witnesses for answer in self):
             frame["explanation"] = ["\n".join(answer.explanation()) for answer in self]
         return frame

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
-from qgraph.answers import Answer, Answers
+from qgraph.answers import Answer, Answers, Witness
 from qgraph.methods.base import Method
 from qgraph.methods.boolean import Boolean
 from qgraph.methods.proofs import Proofs, Prover, restate
@@ -48,33 +50,44 @@ def ask(
                     f"In {method.name} a variable is a vector. The scores are those of the "
                     "vectors, and the entities shown for them are the best that search finds."
                 )
-    if count and (lacking := [entity for entity in best if entity not in proofs]):
-        proofs |= recorded.prove(lacking)
+        elif count:
+            proofs = recorded.prove(best)
 
     certain = known
     if Op.NOT in shape.op_kind:
         certain = boolean.run([family.at(plan(shape, open_world=True))]).dense()[0]
-    writer = Writer(query, names, model.index, sum(proofs.values(), [])) if count else None
-    answers = tuple(
-        Answer(
-            names.entities.label(entity),
-            names.entities.names[entity],
-            score,
-            is_known,
-            is_known and not is_certain,
-            tuple(map(writer.witness, proofs.get(entity, ()))) if writer else (),
-        )
-        for entity, score, is_known, is_certain in zip(
-            best, scores, known[best].tolist(), certain[best].tolist(), strict=True
-        )
-    )
+    flags = zip(known[best].tolist(), certain[best].tolist(), strict=True)
+    answers = [
+        Answer(names.entities.label(e), names.entities.names[e], score, proved, proved and not sure)
+        for e, score, (proved, sure) in zip(best, scores, flags, strict=True)
+    ]
+    if count:
+        answers = _explained(dict(zip(best, answers, strict=True)), proofs, recorded, query, model)
     if text is None:
         text = spell(Query(Var(query.name(ANSWER)[1:]), to_formula(query, shape.root, {})), names)
-    return Answers(text, method.name, answers, int(known.count_nonzero()), notes)
+    return Answers(text, method.name, tuple(answers), int(known.count_nonzero()), notes)
+
+
+def _explained(
+    answers: dict[int, Answer], proofs: Proofs, recorded: Prover, query: Encoded, model: Model
+) -> list[Answer]:
+    """Add the witnesses, and a proof to each known answer whose best witness is none."""
+    writer = Writer(query, model.vocabulary, model.index)
+    witnesses = writer.write(proofs)
+
+    def proves(found: Sequence[Witness]) -> bool:
+        return bool(found) and all(edge.known != edge.negated for edge in found[0].edges)
+
+    unproved = [e for e, a in answers.items() if a.known and not proves(witnesses.get(e, ()))]
+    extra = writer.write(recorded.prove(unproved)) if unproved else {}
+    return [
+        replace(answer, witnesses=witnesses.get(e, ()), proof=extra[e][0] if e in extra else None)
+        for e, answer in answers.items()
+    ]
 
 
 def _rank(scores: Tensor, known: Tensor, top: int, new: bool) -> tuple[list[int], list[float]]:
-    """The best entities by (known, score), ties by id, and their scores. Both are ``[entities]``."""
+    """The best by (``known``, ``scores``), both ``[entities]``, and their scores. Ties go by id."""
     best: list[Tensor] = []
     if not new:
         best.append(known.nonzero()[:, 0])

@@ -205,7 +205,7 @@ class Model:
 
     @classmethod
     def embedded(cls, device: str | torch.device = "auto") -> Model:
-        """A model of the embedded graph. It is trained once, and kept in the user's cache folder."""
+        """A model of the embedded graph. It is trained once and kept in the user's cache."""
         from qgraph.training.pipeline import train
 
         folder = cache_folder() / f"{EMBEDDED}-model-{__version__}"

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from qgraph import methods
-from qgraph.answers import Answers
+from qgraph.answers import FIELDS, Answers
 from qgraph.display import printable, spreadsheet_cell
 from qgraph.errors import DataError, QueryError
 from qgraph.model import Model
@@ -16,7 +16,7 @@ from qgraph.model import Model
 log = logging.getLogger(__name__)
 
 MAX_BYTES = 2**28
-_COLUMNS = ("query", "rank", "entity", "id", "score", "known", "rests_on_absence", "explanation")
+_COLUMNS = ("query", "rank", *FIELDS, "explanation")
 
 
 def read(path: Path) -> list[tuple[int, str]]:

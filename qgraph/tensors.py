@@ -35,6 +35,11 @@ def spans(start: Tensor, size: Tensor) -> tuple[Tensor, Tensor]:
     return owner, members.add_(torch.arange(len(owner), device=start.device))
 
 
+def distinct(keys: Tensor) -> Tensor:
+    """``keys.unique()`` for ``[n]``, sooner: ``unique`` sorts with its indices in tow."""
+    return keys.sort().values.unique_consecutive()
+
+
 def locate(ordered: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
     """The range that each of ``wanted`` takes in ``ordered`` ``[n]``, as (start, size)."""
     start = torch.searchsorted(ordered, wanted)

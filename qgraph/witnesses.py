@@ -1,12 +1,13 @@
 """Turning proofs, which speak in ids and steps, into witnesses that a person can read."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from itertools import compress
 from typing import Any
 
 from qgraph.answers import Edge, Witness
 from qgraph.kg.index import FactIndex
 from qgraph.kg.vocabulary import Vocabulary
-from qgraph.methods.proofs import Proof
+from qgraph.methods.proofs import Proof, Proofs
 from qgraph.query.formula import And, Atom, Different, Formula, Not, Or, Query, Term, Var
 from qgraph.query.plan import Kind
 from qgraph.query.shape import ANSWER, EdgeKind, Encoded, Op, Part
@@ -28,15 +29,17 @@ def bindings(proof: Proof, through_not: bool = True) -> dict[int, int]:
 
 
 class Writer:
-    """Writes the witnesses of one query, given all of its ``proofs`` at once."""
+    """Writes the witnesses of one query."""
 
-    def __init__(
-        self, query: Encoded, vocabulary: Vocabulary, index: FactIndex, proofs: Sequence[Proof]
-    ) -> None:
-        self.query, self.shape, self.names = query, query.shape, vocabulary
-        facts = [f for f in {self.fact(e) for p in proofs for e in leaves(p)} if min(f) >= 0]
-        found = index.contains(index.pairs.new_tensor(facts).view(-1, 3)).tolist()
-        self.recorded = {fact for fact, known in zip(facts, found, strict=True) if known}
+    def __init__(self, query: Encoded, vocabulary: Vocabulary, index: FactIndex) -> None:
+        self.query, self.shape, self.names, self.index = query, query.shape, vocabulary, index
+
+    def write(self, proofs: Proofs) -> dict[int, tuple[Witness, ...]]:
+        edges = (leaf for found in proofs.values() for proof in found for leaf in leaves(proof))
+        facts = [fact for fact in set(map(self.fact, edges)) if min(fact) >= 0]
+        known = self.index.contains(self.index.pairs.new_tensor(facts).view(-1, 3)).tolist()
+        self.recorded = set(compress(facts, known))
+        return {entity: tuple(map(self.witness, found)) for entity, found in proofs.items()}
 
     def fact(self, leaf: Proof) -> tuple[int, int, int]:
         """Head, relation and tail as the query has them. An end with no entity is -1."""

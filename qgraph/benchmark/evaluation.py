@@ -103,7 +103,8 @@ def check_fit(model: Model, kg: KnowledgeGraph, split: str) -> None:
         ]
         cause = "other names or another order" if sizes[0] == sizes[1] else sizes[1]
         raise ModelError(
-            f"the model was trained on another vocabulary: it has {sizes[0]}, and the data has {cause}"
+            f"the model was trained on another vocabulary: it has {sizes[0]}, "
+            f"and the data has {cause}"
         )
     learned = model.graph.facts("valid" if split == "test" else "train")
     if leaked := _overlap(learned, getattr(kg, split, learned[:0]), kg):

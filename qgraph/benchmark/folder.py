@@ -102,7 +102,7 @@ class QuerySet:
 
 @dataclass(eq=False)
 class Benchmark:
-    """A folder in the BetaE layout, or of splits with ``{split}-queries.tsv`` in the text syntax."""
+    """A folder in the BetaE layout, or of splits with text in ``{split}-queries.tsv``."""
 
     path: Path
     kg: KnowledgeGraph

@@ -69,7 +69,7 @@ def fill(structure: Structure, leaves: Iterator[int]) -> Structure:
 
 
 def is_path(structure: Structure) -> bool:
-    """Whether a structure ends in a run of relations and negations, not in a meeting of branches."""
+    """Whether a structure ends in relations and negations, not in a meeting of branches."""
     return structure[-1][0] in ("r", "n")
 
 

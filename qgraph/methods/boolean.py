@@ -14,7 +14,7 @@ from qgraph.methods.executor import Executor
 from qgraph.methods.sets import Sets
 from qgraph.query.family import Family, concatenate, relations, select, sources, total
 from qgraph.query.plan import Kind
-from qgraph.tensors import spans
+from qgraph.tensors import distinct, spans
 
 MAX_BINDINGS = 10**8
 """The most bindings of nested cut variables that one query may need."""
@@ -98,7 +98,7 @@ class Boolean(Executor[Sets]):
         if kind == Kind.POINT:
             return Sets.of(rows, sources(families), count, self.width)
         if kind == Kind.EDGE:
-            return self._follow(rows, sources(families), relations(families))
+            return self._follow(rows, sources(families), relations(families), ordered=True)
         if kind == Kind.PROJECT:
             return self._project(operands[0], relations(families))
         parts, owner = Sets.join(operands), rows.repeat(len(operands))
@@ -113,11 +113,14 @@ class Boolean(Executor[Sets]):
         if self.divisible and sizes.sum() > BLOCK_MEMBERS:
             raise _TooLarge
 
-    def _follow(self, row: Tensor, heads: Tensor, relation: Tensor) -> Sets:
+    def _follow(self, row: Tensor, heads: Tensor, relation: Tensor, ordered: bool = False) -> Sets:
         start, size = self.index.edges_from(heads, relation[row])
         self._reserve(size)
         owner, edge = spans(start, size)
-        return Sets.of(row[owner], self.index.tails[edge], len(relation), self.width)
+        keys = self.index.tails.index_select(0, edge).add_(
+            row.index_select(0, owner), alpha=self.width
+        )
+        return Sets(keys if ordered else distinct(keys), relation < 0, self.width)
 
     def _project(self, sets: Sets, relation: Tensor) -> Sets:
         row, heads = sets.listed()

@@ -33,7 +33,7 @@ class Term(nn.Module):
         self.relations = nn.Parameter(torch.zeros(num_relations, hidden))
 
     def forward(self, features: Tensor, relations: Tensor) -> Tensor:
-        """``[n, outputs]`` for ``features`` ``[n, inputs]`` and ``relations`` ``[n]`` or ``[1]``."""
+        """``[n, outputs]`` for ``features`` ``[n, inputs]`` and ``relations`` ``[n or 1]``."""
         hidden = linear(features, self.first, self.bias)
         return linear(hidden.add_(self.relations.index_select(0, relations)).relu_(), self.last)
 

@@ -24,7 +24,7 @@ _BETAS = 0.9, 0.999
 
 
 class _Objective(VectorAtoms):
-    """A query's value ``[queries, 1]`` with its answer as a vector, in a form autograd can follow."""
+    """A query's value ``[queries, 1]`` with its answer as a vector, for autograd."""
 
     keep = True
 

@@ -33,7 +33,7 @@ class MessageFunction(nn.Module):
         self.biases = nn.ParameterList(torch.zeros(dim) for _ in widths[1:])
 
     def inputs(self, predictor: LinkPredictor, head: Tensor, relations: Tensor) -> Tensor:
-        """What the first layer reads, for ``head`` ``[n, dim]`` and the ids ``relations`` ``[n]``."""
+        """What the first layer reads, for ``head`` ``[n, dim]`` and ``relations`` ``[n]``."""
         relation = predictor.relations.index_select(0, relations)
         composed = [predictor.scorer.compose(head, relation)] if self.design.composed else []
         return torch.cat([head, relation, *composed], 1)

@@ -55,7 +55,7 @@ class Search(Method):
     k: int = 8
     t_norm: str = "product"
     strictness: float = 1.0
-    cache_mb: float = 512
+    cache_mb: float = 512.0
 
     def __post_init__(self, model: Model, index: FactIndex) -> None:
         super().__post_init__(model, index)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from qgraph.tensors import locate
+from qgraph.tensors import distinct, locate
 
 
 class Sets(NamedTuple):
@@ -28,7 +28,7 @@ class Sets(NamedTuple):
     @classmethod
     def of(cls, row: Tensor, entity: Tensor, rows: int, width: int) -> Sets:
         """The sets with the members (``row``, ``entity``), both ``[m]``, which may repeat."""
-        keys = (row * width + entity).unique()
+        keys = distinct(row * width + entity)
         return cls(keys, keys.new_zeros(rows, dtype=torch.bool), width)
 
     @classmethod

@@ -203,7 +203,8 @@ class _Planner:
         """Follow an edge to ``target``, from the set ``source`` or else from a bound entity."""
         node = self.other_end(part, target)
         if not self.is_atom(part):
-            return Step(Kind.NOT, target, (Step(Kind.POINT, target, node=node),), edge=part.edge)
+            point = Step(Kind.POINT, target, node=node)
+            return Step(Kind.NOT, target, (point,), node=node, edge=part.edge)
         return Step(
             Kind.PROJECT if source else Kind.EDGE,
             target,
