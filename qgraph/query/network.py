@@ -12,10 +12,11 @@ def to_networkx(queries: Queries, vocabulary: Any = None) -> nx.MultiDiGraph:
     """The disjoint union of ``queries``, labelled from a vocabulary, a graph or a model.
 
     Nodes are numbered as in a batch and have ``query``, ``kind`` (``anchor``, ``variable`` or
-    ``answer``), ``entity`` and ``label``. Edges are keyed by their position in their query and have
-    ``kind`` (``atom``, ``known`` or ``different``), ``relation``, ``label``, ``operators`` (the
-    (number, name) of each operator above the atom, outermost first), ``negated`` (beneath an odd
-    number of ``not``) and ``union`` (beneath an ``or``).
+    ``answer``), ``entity``, ``label`` and ``scope`` (the number of the operator that binds a
+    variable). Edges are keyed by their position in their query and have ``kind`` (``atom``,
+    ``known`` or ``different``), ``relation``, ``label``, ``operators`` (the (number, name) of each
+    operator above the atom, outermost first), ``negated`` (beneath an odd number of ``not``) and
+    ``union`` (beneath an ``or``).
     """
     names = getattr(vocabulary, "vocabulary", vocabulary)
     graph = nx.MultiDiGraph()
@@ -28,6 +29,7 @@ def to_networkx(queries: Queries, vocabulary: Any = None) -> nx.MultiDiGraph:
                 label = names.entities.label(entity) if names else str(entity)
             kind = NodeKind(shape.node_kind[node]).name.lower()
             graph.add_node(first + node, query=position, kind=kind, entity=entity, label=label)
+            graph.nodes[first + node]["scope"] = shape.node_scope[node]
         for edge, relation in enumerate(query.relations):
             operators: list[tuple[int, str]] = []
             op = shape.edge_op[edge]

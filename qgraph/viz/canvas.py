@@ -1,0 +1,139 @@
+"""Shapes and text at positions in points, with y growing downwards."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from qgraph.viz import figures
+from qgraph.viz.styles import GREY, INK, Style
+from qgraph.viz.text import SIZE, SMALL, matplotlib, measure
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+Point = tuple[float, float]
+MARGIN = 10
+_ARROW, _SAMPLE, _ROW = 7, 20, 17
+
+
+class Rectangle(NamedTuple):
+    left: float
+    top: float
+    right: float
+    bottom: float
+
+
+class Canvas:
+    """Text and lines scale with the axes, so labels that are apart stay apart at any size.
+
+    Attributes:
+        origin: Where (0, 0) lies, for drawings of several panels.
+    """
+
+    def __init__(self, ax: Axes | None) -> None:
+        self.own = ax is None
+        self.ax = ax or figures.new_axes()
+        self.origin: Point = (0, 0)
+        self._sizes: list[tuple[Callable[[float], None], float]] = []
+
+    def _at(self, x: float, y: float) -> Point:
+        return x + self.origin[0], y + self.origin[1]
+
+    def text(
+        self, at: Point, text: str, colour: str = INK, size: float = SIZE, align: str = "center"
+    ) -> None:
+        """Literal text, centred vertically on ``at``."""
+        options = {"parse_math": False, "usetex": False, "in_layout": False, "zorder": 4}
+        place = {"ha": align, "va": "center", "color": colour, "fontsize": size}
+        settings: dict[str, Any] = options | place
+        self._sizes.append((self.ax.text(*self._at(*at), text, **settings).set_fontsize, size))
+
+    def _add(self, patch: Any, style: Style, fill: str, layer: int) -> None:
+        patch.set(edgecolor=style.colour, facecolor=fill, linestyle=style.dashes, zorder=layer)
+        patch.set_gid(style.shape)
+        self._sizes.append((patch.set_linewidth, style.width))
+        self.ax.add_artist(patch).set_in_layout(False)
+
+    def rectangle(self, area: Rectangle, style: Style) -> None:
+        """A node, or a box behind everything else."""
+        width, height = area.right - area.left, area.bottom - area.top
+        outline = f"round,pad=0,rounding_size={min(style.radius, height / 2)}"
+        corner = self._at(area.left, area.top)
+        patch = matplotlib("patches").FancyBboxPatch(corner, width, height, boxstyle=outline)
+        self._add(patch, style, style.fill, 3 if style.shape == "node" else 1)
+
+    def line(self, points: Sequence[Point], style: Style) -> None:
+        """A smooth line that is level at each point. A step straight down is a turn to the left."""
+        patches, path = matplotlib("patches"), matplotlib("path").Path
+        points = [self._at(*point) for point in points]
+        if style.shape == "arrow":
+            x, y = points[-1]
+            base = x - _ARROW if x > points[-2][0] else x + _ARROW
+            head = patches.Polygon([(x, y), (base, y - 3), (base, y + 3)])
+            self._add(head, style._replace(dashes="-", width=0), style.colour, 3)
+            points[-1] = base, y
+        vertices = [points[0]]
+        for (x0, y0), (x1, y1) in pairwise(points):
+            middle = (x0 + x1) / 2 if x0 != x1 else x0 - abs(y1 - y0)
+            vertices += [(middle, y0), (middle, y1), (x1, y1)]
+        codes = [path.MOVETO] + [path.CURVE4] * (len(vertices) - 1)
+        self._add(patches.PathPatch(path(vertices, codes)), style, "none", 2)
+
+    def points(self, points: Sequence[Point], style: Style) -> None:
+        """Markers of the style's radius. Later ones lie on top."""
+        x, y = zip(*(self._at(*point) for point in points), strict=True)
+        look: dict[str, Any] = {"mec": style.colour, "mfc": style.fill, "marker": style.marker}
+        (line,) = self.ax.plot(x, y, linestyle="none", zorder=1.5, **look)
+        self._sizes.append((line.set_markersize, 2 * style.radius))
+        self._sizes.append((line.set_markeredgewidth, style.width))
+
+    def _legend(self, styles: Sequence[Style], width: float, top: float) -> Point:
+        """Rows of samples no wider than ``width``. Returns their bottom right corner."""
+        x, y, right = 0.0, top + _ROW, 0.0
+        for style in styles:
+            needed = _SAMPLE + 5 + measure(style.meaning, SMALL)[0]
+            if x and x + needed > width:
+                x, y = 0, y + _ROW
+            if style.shape == "point":
+                self.points([(x + _SAMPLE - 6, y)], style)
+            elif style.shape in ("node", "box"):
+                self.rectangle(Rectangle(x, y - 5, x + _SAMPLE, y + 5), style)
+            else:
+                self.line([(x, y), (x + _SAMPLE, y)], style)
+            self.text((x + _SAMPLE + 5, y), style.meaning, GREY, SMALL, "left")
+            right = max(right, x + needed)
+            x += needed + 10
+        return right, y + _ROW / 3
+
+    def finish(self, size: Point, legend: Sequence[Style], caption: str = "") -> Figure:
+        """Put the legend and a caption beneath a drawing of this ``size``, and frame it all."""
+        self.origin = (0, 0)
+        width, height = self._legend(legend, max(size[0], 300), size[1] + 4)
+        if caption:
+            caption_width, caption_height = measure(caption, SMALL)
+            self.text((0, height + 6 + caption_height / 2), caption, GREY, SMALL, "left")
+            width, height = max(width, caption_width), height + 6 + caption_height
+        return self._frame(max(width, size[0]), height)
+
+    def _frame(self, width: float, height: float) -> Figure:
+        ax, figure = self.ax, figures.root_figure(self.ax)
+        if self.own:
+            figures.resize(figure, width + 2 * MARGIN, height + 2 * MARGIN)
+        room = [
+            side * figures.POINTS / figure.dpi for side in ax.bbox.size
+        ]  # spare room stays empty
+        dx, dy = max((room[0] - width) / 2, MARGIN), max((room[1] - height) / 2, MARGIN)
+        ax.set(xlim=(-dx, width + dx), ylim=(height + dy, -dy), aspect="equal")
+        ax.set_axis_off()
+        figures.before_drawing(ax, self._rescale)
+        figures.show_once(figure)
+        return figure
+
+    def _rescale(self) -> None:
+        scale = self.ax.bbox.width / abs(self.ax.viewLim.width)
+        scale *= figures.POINTS / figures.root_figure(self.ax).dpi
+        for setter, size in self._sizes:
+            setter(size * scale)

@@ -1,0 +1,52 @@
+"""How each kind of thing looks, and what the legend calls it. Colour is never the only sign."""
+
+from typing import Literal, NamedTuple
+
+INK, GREY, PALE = "#1f2933", "#616e7c", "#cbd2d9"
+BLUE, RED, GREEN, PURPLE = "#1c5fa8", "#c0362c", "#1b7a5a", "#7347a8"
+PALETTE = (BLUE, "#d9730d", GREEN, PURPLE, RED, "#8a6116", "#c2408f", "#0f8b9e")
+
+
+class Style(NamedTuple):
+    """``colour`` is that of the line or outline, and ``ink`` that of a node's text."""
+
+    meaning: str
+    shape: Literal["node", "arrow", "line", "box", "point"]
+    colour: str
+    fill: str = "none"
+    ink: str = INK
+    width: float = 1.2
+    dashes: str = "-"
+    radius: float = 4
+    marker: str = "o"
+
+
+ANCHOR = Style("entity", "node", GREY, "#eef1f4", radius=0)
+VARIABLE = Style("variable", "node", BLUE, "white", BLUE, radius=11)
+ANSWER = Style("answer", "node", BLUE, BLUE, "white", radius=11)
+NOTE = Style("", "node", "none")
+
+ATOM = Style("", "arrow", GREY)
+KNOWN = Style("recorded facts only", "arrow", INK, width=2.4)
+DIFFERENT = Style("inequality", "line", PURPLE, dashes=":", width=1.6)
+RECORDED = Style("known", "arrow", INK)
+PREDICTED = Style("predicted", "arrow", GREY, dashes="--")
+NEGATED = Style("negated", "arrow", RED)
+
+OPERATORS = {
+    "not": Style("negated as a whole", "box", RED, "#fdf1f0", width=0.9),
+    "or": Style("any of", "box", GREEN, "#eef8f3", width=0.9, dashes="--"),
+    "and": Style("all of", "box", GREY, "white", width=0.9, dashes=":"),
+}
+
+LEGEND_ORDER = (
+    ANCHOR,
+    VARIABLE,
+    ANSWER,
+    RECORDED,
+    PREDICTED,
+    KNOWN,
+    DIFFERENT,
+    NEGATED,
+    *OPERATORS.values(),
+)
