@@ -45,10 +45,12 @@ class Names:
         return self.labels.get(name, name)
 
     def find(self, text: str) -> int:
-        """The id of a name or, failing that, of the only name with that label."""
+        """The id of a name or, failing that, of the only name with that label or local name."""
         if text in self.ids:
             return self.ids[text]
-        names = self._labelled.get(text, [])
+        from qgraph.query.sparql.names import candidates
+
+        names = candidates(text, self, self._labelled)
         if len(names) == 1:
             return self.ids[names[0]]
         if names:

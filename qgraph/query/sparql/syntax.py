@@ -1,0 +1,122 @@
+"""From SPARQL text to rdflib's parse tree, in bounded time and with errors at the right column."""
+
+import re
+import sys
+import threading
+from functools import cache
+from typing import Any
+
+from qgraph.errors import QueryError, require
+from qgraph.query.formula import MAX_ATOMS, MAX_DEPTH, MAX_LENGTH
+
+MAX_TOKENS = 20 * MAX_ATOMS
+_FRAMES = 100 * MAX_DEPTH + 20 * MAX_ATOMS  # rdflib recurses for each bracket and for each triple
+_PARSING = threading.Lock()
+_TOO_LARGE = (
+    f"a SPARQL query may have at most {MAX_ATOMS} atoms, {MAX_TOKENS:,} tokens and "
+    f"{MAX_LENGTH:,} characters, and may nest at most {MAX_DEPTH} deep"
+)
+_ESCAPE = re.compile(r"\\\\|\\u([0-9A-Fa-f]{4})|\\U(000[0-9A-Fa-f]{5}|0010[0-9A-Fa-f]{4})")
+_KEYWORD = re.compile("(?i)a|base|prefix|select|distinct|where|filter|not|exists|in|minus|union")
+_TOKEN = re.compile(
+    r"""\#[^\r\n]*
+    | <[^<>"{}|^`\\\x00-\x20]*+>
+    | ("{3}|'{3}) (?:\\.|(?!\1).)*+ \1?
+    | (["']) (?:\\.|(?!\2)[^\r\n])*+ \2?
+    | [?$]\w+
+    | (?:[\w:%-]|\\.)++
+    | \S""",
+    re.VERBOSE | re.DOTALL,
+)
+
+
+def unsupported(what: str, advice: str = "") -> QueryError:
+    """The error that refuses a construct by name."""
+    return QueryError(f"SPARQL: {what} is not supported" + (f": {advice}" if advice else ""))
+
+
+class _Watched(str):
+    """Remembers how far it was read: pyparsing backtracks, then blames the start of the clause."""
+
+    furthest = 0
+
+    def __getitem__(self, key: Any) -> str:
+        if isinstance(key, int) and key > self.furthest:
+            self.furthest = key
+        return str.__getitem__(self, key)
+
+
+@cache
+def _grammar() -> Any:
+    require("rdflib", "rdf")
+    return require("rdflib.plugins.sparql.parser", "rdf").Query.copy().parse_with_tabs()
+
+
+def read(text: str) -> tuple[Any, Any, set[str]]:
+    """The prologue and the query as rdflib parses them, and the names of all variables."""
+    if len(text) > MAX_LENGTH:
+        raise QueryError(_TOO_LARGE)
+    # rdflib's own expansion takes eight digits after a small u wherever it can.
+    source, variables = _scan(_ESCAPE.sub(_unescape, text))
+    grammar, watched = _grammar(), _Watched(source)
+    with _PARSING:
+        limit = sys.getrecursionlimit()
+        sys.setrecursionlimit(limit + _FRAMES)
+        try:
+            prologue, query = grammar.parse_string(watched, parse_all=True)
+        except RecursionError:
+            raise QueryError(_TOO_LARGE) from None
+        except Exception:  # rdflib's parse actions raise more than pyparsing's own error
+            raise QueryError(_describe(text, min(watched.furthest, len(source.rstrip())))) from None
+        finally:
+            sys.setrecursionlimit(limit)
+    return prologue, query, variables
+
+
+def _unescape(match: re.Match[str]) -> str:
+    digits = match[1] or match[2]
+    return chr(int(digits, 16)) if digits else match[0]
+
+
+def _scan(text: str) -> tuple[str, set[str]]:
+    """Refuse what rdflib would be slow on. Gives the text, comments blanked, and its variables."""
+    depth = count = 0
+    variables = set()
+
+    def visit(match: re.Match[str]) -> str:
+        nonlocal depth, count
+        token = match[0]
+        if token[0] == "#":
+            return " " * len(token)
+        if token[0] in "?$":
+            variables.add(token[1:])
+        if token.upper() == "SERVICE":  # rdflib parses the whole text again for each
+            raise unsupported("SERVICE", "only the model's own graph is queried")
+        count += 1
+        depth += (token in ("(", "[", "{")) - (token in (")", "]", "}"))
+        if depth > MAX_DEPTH or count > MAX_TOKENS:
+            raise QueryError(_TOO_LARGE)
+        return token
+
+    return _TOKEN.sub(visit, text), variables
+
+
+def _describe(text: str, at: int) -> str:
+    """Point at ``at``, which counts an escape as one character."""
+    for match in _ESCAPE.finditer(text):
+        if match.start() < at:
+            at += len(match[0]) - len(_unescape(match))
+    for last in list(_TOKEN.finditer(text, 0, at))[-1:]:
+        if re.fullmatch(r"[^\W\d][\w-]*", last[0]) and not _KEYWORD.fullmatch(last[0]):
+            at = last.start()  # a bare name was read as a prefix, and only its colon was missed
+    *earlier, before = text[:at].split("\n")
+    line = f"line {len(earlier) + 1}, " if earlier else ""
+    token = _TOKEN.match(text, at)
+    found = f"unexpected {token[0][:30]!r}" if token else "unexpected end"
+    if token and token[0][0].isalpha():
+        found += ' (a name is written :name, <name> or "name")'
+    shown, after = before[-60:].expandtabs(1), text[at : at + 30].split("\n")[0]
+    return (
+        f"SPARQL syntax error at {line}column {len(before) + 1}: {found}\n"
+        f"  {shown}{after}\n  {' ' * len(shown)}^"
+    )
