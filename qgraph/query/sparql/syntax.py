@@ -92,6 +92,8 @@ def _scan(text: str) -> tuple[str, set[str]]:
             variables.add(token[1:])
         if token.upper() == "SERVICE":  # rdflib parses the whole text again for each
             raise unsupported("SERVICE", "only the model's own graph is queried")
+        if re.match(r"-?\d{1000}", token):  # rdflib logs a traceback for a huge integer
+            raise unsupported("a number this long")
         count += 1
         depth += (token in ("(", "[", "{")) - (token in (")", "]", "}"))
         if depth > MAX_DEPTH or count > MAX_TOKENS:

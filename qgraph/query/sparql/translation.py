@@ -183,11 +183,14 @@ class Translator:
 
     def minus(self, left: Formula, node: Any, outer: Outer) -> list[Formula]:
         """The condition, if any, that ``MINUS node`` puts on the solutions of ``left``."""
-        disputed = unsupported(  # engines disagree on whether such a variable counts as shared
-            "MINUS inside EXISTS, on a variable from outside it,", "use FILTER NOT EXISTS"
+        disputed = unsupported(  # engines disagree on whether outer variables count as shared
+            "MINUS inside EXISTS, on an outer variable or on no shared one,",
+            "use FILTER NOT EXISTS",
         )
         right = self.group(node, dict.fromkeys(outer, disputed))
         shared = _in_scope(left) & _in_scope(right)
+        if outer and not shared:
+            raise disputed
         if not shared:
             log.warning("a MINUS shares no variable with what precedes it, so it removes nothing")
             return []
