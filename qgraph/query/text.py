@@ -154,7 +154,8 @@ def quote(name: str) -> str:
     >>> print(quote("France"), quote("New York"))
     France "New York"
     """
-    if re.fullmatch(_WORD, name) and name.lower().split(".")[0] not in _KEYWORDS:
+    keyword = re.match(rf"({'|'.join(_KEYWORDS)})(?![\w-])", name, re.IGNORECASE)
+    if re.fullmatch(_WORD, name) and not keyword:
         return name
     escapes = {char: f"\\{letter}" for letter, char in _ESCAPES.items()}
     return '"' + re.sub(r'["\\\n\t\r]', lambda m: escapes.get(m[0], "\\" + m[0]), name) + '"'
