@@ -41,6 +41,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "viz":
+        return import_module("qgraph.viz")
     if name not in _HOMES:
         raise AttributeError(f"module 'qgraph' has no attribute {name!r}")
     return getattr(import_module(f"qgraph.{_HOMES[name]}"), name)

@@ -10,11 +10,10 @@ from qgraph.display import html_table, printable, text_table
 from qgraph.errors import require
 from qgraph.query.text import quote
 
-
 FIELDS = ("entity", "id", "score", "known", "rests_on_absence")
 
 
-def _number(score: float) -> str:
+def format_score(score: float) -> str:
     return f"{score:.4f}" if score >= 1e-3 or not score else f"{score:.1e}"
 
 
@@ -36,7 +35,7 @@ class Edge:
     def __str__(self) -> str:
         status = "known" if self.known else "predicted"
         atom = f"{quote(self.relation)}({quote(self.head)}, {quote(self.tail)})"
-        return f"{atom}  {status} {_number(self.score)}"
+        return f"{atom}  {status} {format_score(self.score)}"
 
 
 @dataclass(frozen=True)
@@ -69,9 +68,9 @@ class Witness:
                 return
             if node["op"] == "not":
                 found = "closest match:" if node["parts"] else "none found"
-                yield f"not {node['looked_for']}  {_number(node['score'])}, {found}"
+                yield f"not {node['looked_for']}  {format_score(node['score'])}, {found}"
             elif heading := node["op"] == "or" or not top:
-                yield f"{'any' if node['op'] == 'or' else 'all'} of  {_number(node['score'])}"
+                yield f"{'any' if node['op'] == 'or' else 'all'} of  {format_score(node['score'])}"
             indent = "  " if node["op"] == "not" or heading else ""
             for part in node["parts"]:
                 yield from (indent + line for line in write(part, node["op"] == "not"))
@@ -114,7 +113,7 @@ class Answer:
         lines = []
         for place, witness in enumerate(self.witnesses):
             if place:
-                lines.append(f"or else, at {_number(witness.score)}:")
+                lines.append(f"or else, at {format_score(witness.score)}:")
             lines += witness.lines()
         return [*lines, "known by:", *self.proof.lines()] if self.proof else lines
 
@@ -152,14 +151,14 @@ class Answers(Sequence[Answer]):
         return frame
 
     def _rows(self) -> list[list[Any]]:
-        rows = [[str(i), a.entity, _number(a.score), a.status] for i, a in enumerate(self, 1)]
+        rows = [[str(i), a.entity, format_score(a.score), a.status] for i, a in enumerate(self, 1)]
         return [["", "answer", "score", "status"], *rows]
 
     def _footer(self) -> list[str]:
         shown = sum(answer.known for answer in self)
         lines = [] if self.answers else ["No answers."]
         if shown < self.num_known:
-            lines.append(f"{shown:,} of the {self.num_known:,} known answers are shown.")
+            lines.append(f"Known answers not shown: {self.num_known - shown:,}.")
         if any(answer.rests_on_absence for answer in self):
             lines.append("* True of the recorded facts only because a fact is absent from them.")
         return lines + self.notes

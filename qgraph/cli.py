@@ -12,7 +12,7 @@ import typer
 from typer import Argument, Option
 
 from qgraph import __version__
-from qgraph.display import printable
+from qgraph.display import printable_lines
 from qgraph.errors import QGraphError
 
 if TYPE_CHECKING:
@@ -245,6 +245,27 @@ def sample(
     log.info("wrote %d validation and %d test queries to %s", valid, test, out)
 
 
+@app.command("import")
+def import_checkpoint(
+    checkpoint: Annotated[Path, Argument(help="ComplEx embeddings that torch.save wrote.")],
+    data: Annotated[str, Option(help="The graph or benchmark that they were trained on.")],
+    layout: Annotated[str, Option(help="kbc, cqd or qto.")],
+    out: Annotated[Path, Option(help="The model's folder.")],
+    entities: Annotated[Path | None, Option(help="The source's ids, such as kbc's ent_id.")] = None,
+    relations: Annotated[Path | None, Option(help="The same for relations.")] = None,
+    check: Annotated[bool, Option(help="Refuse embeddings that do not fit the facts.")] = True,
+    device: Device = "auto",
+) -> None:
+    """Make a model of another program's checkpoint."""
+    from qgraph.predictors.importers import from_checkpoint
+
+    model = from_checkpoint(
+        checkpoint, data, layout, entities=entities, relations=relations, check=check, device=device
+    )
+    model.save(out)
+    log.info("saved the model in %s", out)
+
+
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. A user's mistake ends with its cause and status 1."""
     log.handlers = [logging.StreamHandler()]
@@ -252,6 +273,5 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         app(arguments, prog_name="qgraph")
     except (QGraphError, OSError, MemoryError) as error:
-        lines = (str(error) or "out of memory").split("\n")
-        print("error: " + "\n".join(map(printable, lines)), file=sys.stderr)
+        print(f"error: {printable_lines(str(error) or 'out of memory')}", file=sys.stderr)
         sys.exit(1)

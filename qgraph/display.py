@@ -14,6 +14,20 @@ def printable(text: str) -> str:
     return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
+def printable_lines(text: str) -> str:
+    """:func:`printable`, keeping line breaks."""
+    return "\n".join(map(printable, text.split("\n")))
+
+
+def pointed(text: str, at: int, message: str) -> str:
+    """``message`` with the line and column of ``text[at]``, above an excerpt with a caret there."""
+    *earlier, before = text[:at].split("\n")
+    line = f"line {len(earlier) + 1}, " if earlier else ""
+    shown, after = before[-60:].expandtabs(1), text[at : at + 30].split("\n")[0]
+    excerpt = f"  {shown}{after}\n  {' ' * cell_len(printable(shown))}^"
+    return f"at {line}column {len(before) + 1}: {message}\n{excerpt}"
+
+
 def spreadsheet_cell(text: str) -> str:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

@@ -9,7 +9,7 @@ from typing import Any, TextIO
 
 from qgraph import methods
 from qgraph.answers import FIELDS, Answers
-from qgraph.display import printable, spreadsheet_cell
+from qgraph.display import printable, printable_lines, spreadsheet_cell
 from qgraph.errors import DataError, QueryError
 from qgraph.model import Model
 
@@ -57,7 +57,7 @@ def answer_all(
             answers = answer(model, query, settings)
         except QueryError as error:
             failed += 1
-            log.error("line %d: %s", number, "\n".join(map(printable, str(error).split("\n"))))
+            log.error("line %d: %s", number, printable_lines(str(error)))
             if not as_csv:
                 print(json.dumps({"query": query, "error": str(error)}), file=out)
             continue

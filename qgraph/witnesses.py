@@ -28,6 +28,13 @@ def bindings(proof: Proof, through_not: bool = True) -> dict[int, int]:
     return {n: e for leaf in leaves(proof, through_not) for n, e in leaf.bound.items()}
 
 
+def _first_edge(proof: Proof) -> int:
+    """Where a proof's sub-formula starts in the query as it was written."""
+    if proof.step and proof.kind in (Kind.EDGE, Kind.NOT):
+        return proof.step.parts[0].edges()[0] if proof.kind == Kind.NOT else proof.step.edge
+    return min(map(_first_edge, proof.parts), default=0)
+
+
 class Writer:
     """Writes the witnesses of one query."""
 
@@ -81,7 +88,8 @@ class Writer:
         elif len(proof.parts) == 1:
             return self.node(proof.parts[0], negated, edges)
         negated ^= proof.kind == Kind.NOT
-        return node | {"parts": [self.node(part, negated, edges) for part in proof.parts]}
+        written = sorted(proof.parts, key=_first_edge)
+        return node | {"parts": [self.node(part, negated, edges) for part in written]}
 
     def text(self, part: Part, bound: dict[int, int]) -> str:
         """A sub-formula in the text syntax, with the ``bound`` variables replaced."""

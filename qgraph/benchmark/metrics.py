@@ -21,9 +21,8 @@ class Ranker:
             (offsets(sets.sizes()).to(device), sets.members()[1].to(device))
             for sets in (easy, hard)
         )
-        self.buffer = torch.empty(
-            max(2**18 if device.type == "cpu" else 2**26, self.width), device=device
-        )
+        scores = 2**20 if device.type == "cpu" else 2**26
+        self.buffer = torch.empty(max(scores // self.width, 1), self.width, device=device)
 
     def _members(self, sets: tuple[Tensor, Tensor], ids: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         ptr, entities = sets
@@ -42,16 +41,31 @@ class Ranker:
         flat.index_fill_(0, hard, -torch.inf)
         flat.index_fill_(0, self._members(self.easy, ids)[1], -torch.inf)
         # With s = above - below over the whole row, above + ties / 2 is (entities + s) / 2.
-        signs = torch.empty_like(targets)
-        step = len(self.buffer) // self.width
-        work = self.buffer[: step * self.width].view(step, self.width)
-        for rows, values, out in zip(
-            row.split(step), targets[:, None].split(step), signs.split(step), strict=True
-        ):
-            part = work[: len(rows)]
-            torch.index_select(scores, 0, rows, out=part)
-            torch.sum(part.sub_(values).sign_(), 1, out=out)
-        return row, (signs + self.width) / 2 + 1
+        return row, (self._sign_sums(scores, targets, size) + self.width) / 2 + 1
+
+    def _sign_sums(self, scores: Tensor, targets: Tensor, size: Tensor) -> Tensor:
+        """``Σ sign(row - target)`` for ``targets`` ``[answers]``, of which a row has ``size``.
+
+        Rows with about as many targets are compared together, in a buffer that fits the cache.
+        """
+        capacity = len(self.buffer)
+        row, part = spans(size * 0, -(-size // capacity))
+        count, order = (size[row] - part * capacity).clamp_(max=capacity).sort(descending=True)
+        first, row = (offsets(size)[row] + part * capacity)[order], row[order]
+        counts = count.tolist()
+        columns = torch.arange(max(counts, default=0), device=row.device)
+        places, real = first[:, None] + columns, columns < count[:, None]
+        padded = targets[places * real][:, :, None]
+        sums, start = torch.empty_like(padded[:, :, 0]), 0
+        while start < len(counts):
+            most = counts[start]
+            stop = min(start + capacity // most, len(counts))
+            work = self.buffer[: (stop - start) * most].view(-1, most, self.width)
+            rows = scores.index_select(0, row[start:stop])
+            torch.sub(rows[:, None], padded[start:stop, :most], out=work)
+            sums[start:stop, :most] = work.sign_().sum(2)
+            start = stop
+        return torch.empty_like(targets).index_put_((places[real],), sums[real])
 
     def metrics(self, ids: Tensor, scores: Tensor) -> Tensor:
         """``[n, len(METRICS)]``: each query's mean over its hard answers."""

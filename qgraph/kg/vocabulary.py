@@ -7,8 +7,10 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from urllib.parse import unquote
 
 from qgraph.errors import QueryError
+from qgraph.kg.iris import ABSOLUTE, Iri, Short, local_name
 
 _CANDIDATES_SHOWN = 10
 _COMPARED = 2000  # names that are compared in full with a misspelt one
@@ -39,6 +41,17 @@ class Names:
             names[label].append(name)
         return dict(names)
 
+    @cached_property
+    def _local(self) -> dict[str, list[str]]:
+        """RDF resources by local name. The RDF reader labels every IRI, which marks them."""
+        names = defaultdict(list)
+        for name in self.names:
+            if name.startswith("_:"):
+                names[name].append(name)
+            elif name in self.labels and ABSOLUTE.match(name):
+                names[local_name(name)].append(name)
+        return dict(names)
+
     def label(self, index: int) -> str:
         """What a person is shown for an id: its label, or else its name."""
         name = self.names[index]
@@ -48,9 +61,7 @@ class Names:
         """The id of a name or, failing that, of the only name with that label or local name."""
         if text in self.ids:
             return self.ids[text]
-        from qgraph.query.sparql.names import candidates
-
-        names = candidates(text, self, self._labelled)
+        names = self._candidates(text)
         if len(names) == 1:
             return self.ids[names[0]]
         if names:
@@ -60,6 +71,20 @@ class Names:
         close = ", ".join(map(repr, self._similar(text)))
         hint = f": did you mean {close}?" if close else ""
         raise QueryError(f"unknown {self.kind} {text!r}{hint}")
+
+    def _candidates(self, text: str) -> list[str]:
+        """What ``text``, which is not itself a name, may stand for."""
+        if not isinstance(text, Iri | Short):
+            return self._labelled.get(text) or self._local.get(text, [])
+        if isinstance(text, Iri) and self._local:  # in RDF, another namespace is another resource
+            return []
+        spellings = text.plain if isinstance(text, Iri) else (text,)
+        for spelling in (*spellings, *map(unquote, spellings)):
+            if spelling in self.ids:
+                return [spelling]
+            if found := self._local.get(spelling) or self._labelled.get(spelling):
+                return found
+        return []
 
     def _similar(self, text: str) -> list[str]:
         wanted = text.casefold()[:200]

@@ -7,6 +7,7 @@ from typing import Any
 
 from lark import Lark, Token, Transformer, UnexpectedInput, v_args
 
+from qgraph.display import pointed
 from qgraph.errors import QueryError
 from qgraph.query.formula import And, Atom, Different, Exists, Formula, Not, Or, Query, Term, Var
 
@@ -134,18 +135,14 @@ def _declare(formula: Formula, declared: set[str]) -> Formula:
 def _describe(text: str, error: UnexpectedInput) -> str:
     ended = getattr(getattr(error, "token", None), "type", "") == "$END"
     at = len(text.rstrip()) if ended else error.pos_in_stream or 0
-    start = text.rfind("\n", 0, at) + 1
-    before = text[max(start, at - 60) : at].expandtabs(1)
-    after = text[at : at + 30].split("\n")[0]
     allowed = getattr(error, "accepts", None) or getattr(error, "allowed", ())
     expected = " or ".join(words for name, words in _EXPECTED.items() if name in allowed)
-    line = f"line {text.count(chr(10), 0, at) + 1}, " if start else ""
-    message = f"syntax error at {line}column {at - start + 1}: expected {expected or 'the end'}"
+    message = f"expected {expected or 'the end'}"
     if "COLON" in allowed or not text[:at].strip():
         message += " (a query starts with its answer variable, as in '?x : r(a, ?x)')"
     elif not ended:
         message += " (a name that is not a plain word goes in double quotes)"
-    return f"{message}\n  {before}{after}\n  {' ' * len(before)}^"
+    return f"syntax error {pointed(text, at, message)}"
 
 
 def quote(name: str) -> str:

@@ -23,8 +23,8 @@ _SCORES = 2**31  # fewer pairs are taken where all their rows would hold more sc
 _DRAWS = 32  # tails drawn in each row
 _BATCH = 1024
 _STEPS = 400
-_PRIOR = 10.0
-_DECAY = 100.0
+_PRIOR = 2.0  # the weight of the squared output weights, in held-out facts
+_DECAY = 5.0  # the same for the relations' vectors
 
 
 class Examples(NamedTuple):

@@ -8,13 +8,12 @@ from qgraph.methods.messages import Design, MessageFunction
 from qgraph.predictors import LinkPredictor
 from qgraph.tensors import spans
 
-PAIRS_PER_DIM = 100
+_PAIRS_PER_DIM = 50
 _TAILS = 16
 _ROUNDS = 2
 _BLOCK = 2048
 _RIDGE = 1e-3
 _STEPS = 2000
-ALPHA = 0.0
 
 
 def fit_message(
@@ -39,7 +38,7 @@ def _least_squares(
     """Reweighted least squares: dividing each fact by its last error turns squares into norms."""
     counts = index.pair_ptr.diff()
     # A pair is drawn with a chance that follows its facts, and weighted to make up for it.
-    chance = (counts * (PAIRS_PER_DIM * predictor.dim / len(index.tails))).clamp(max=1)
+    chance = (counts * (_PAIRS_PER_DIM * predictor.dim / len(index.tails))).clamp(max=1)
     draws = torch.rand(len(counts), 2, generator=generator).to(index.device)
     pairs = (draws[:, 0] < chance).nonzero()[:, 0]
     (weight,), (bias,) = function.weights, function.biases
@@ -56,7 +55,7 @@ def _least_squares(
             spread = ((nth + draws[block, 1][row].double()) * (count / used)[row]).long()
             edge = index.pair_ptr[block][row] + torch.minimum(spread, count[row] - 1)
             tails = predictor.entities[index.tails[edge]]
-            share = (count ** (1 - ALPHA) / used / chance[block])[row]
+            share = (count / used / chance[block])[row]
             if done:
                 error = (nn.functional.linear(inputs, weight, bias)[row] - tails).norm(dim=1)
                 share /= error.clamp(min=1e-2 * float(error.mean()) + 1e-12)

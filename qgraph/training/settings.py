@@ -61,7 +61,7 @@ class Settings:
         full = entities <= _FULL_SOFTMAX_ENTITIES.get(device.type, 3000)
         defaults = {
             "batch_size": batch_size,
-            "epochs": min(max(_STEPS * batch_size // rows, 4), 30),
+            "epochs": min(max(_STEPS * batch_size // rows, 4), 20),
             "negatives": 0 if full else min(1000 + entities // 20, 4000),
             # Where most held-out facts restate a pair that is linked already, memorising pays.
             "n3": 0.01 if _linked_share(kg, index) > 0.6 else 0.05,

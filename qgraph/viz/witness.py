@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
-from qgraph.answers import Answer, Witness, _number
+from qgraph.answers import Answer, Witness, format_score
 from qgraph.errors import QueryError
 from qgraph.viz import styles
 from qgraph.viz.canvas import Canvas
@@ -31,7 +31,7 @@ def draw_witness(answer: Answer, ax: Axes | None = None, *, which: int = 0) -> F
     diagram = _diagram(answer.entity, witness)
     canvas = Canvas(ax)
     diagram.draw(canvas)
-    caption = f"This witness scores {_number(witness.score)}."
+    caption = f"This witness scores {format_score(witness.score)}."
     return canvas.finish(diagram.size, legend([diagram]), caption)
 
 
@@ -45,13 +45,13 @@ def _diagram(answer: str, witness: Witness) -> Diagram:
         if op == "edge":
             edge = witness.edges[part["edge"]]
             style = styles.RECORDED if edge.known else styles.PREDICTED
-            label = f"{wrap(edge.relation)}\n{_number(edge.score)}"
+            label = f"{wrap(edge.relation)}\n{format_score(edge.score)}"
             links.append(Link(edge.head, edge.tail, label, style, groups, edge.negated))
         elif op == "different":
             notes.append(Node(wrap(part["text"], 2 * NAME_LENGTH), styles.NOTE, groups))
         elif op in styles.OPERATORS:
             if op != "and" or above == "or":
-                title = f"{op}  {_number(part['score'])}"
+                title = f"{op}  {format_score(part['score'])}"
                 groups = (*groups, Group(next(numbers), title, styles.OPERATORS[op]))
             if op == "not" and not part["parts"]:
                 text = wrap(part["looked_for"], 2 * NAME_LENGTH)

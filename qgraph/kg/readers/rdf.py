@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
 
 from qgraph.errors import DataError, QGraphError, require
+from qgraph.kg.iris import local_name
 from qgraph.kg.readers.content import lines
 from qgraph.kg.readers.triples import Triples
 
@@ -26,17 +26,6 @@ def find_syntax(content: bytes, suffix: str) -> str | None:
     start = re.sub(rb"\A(?:\s++|#[^\r\n]*+)*+", b"", content[:100_000])
     found = (syntax for syntax, opening in _OPENINGS.items() if re.match(opening, start))
     return SYNTAXES.get(suffix) or next(found, None)
-
-
-def local_name(iri: str) -> str:
-    """The decoded end of an IRI: what follows its ``#``, or else its last ``/`` or ``:``.
-
-    >>> local_name("http://example.org/album/Caf%C3%A9:_Live")
-    'Café:_Live'
-    """
-    stem = iri.rstrip("/#")
-    mark = next((mark for mark in "#/" if mark in stem), ":")
-    return unquote(stem.rpartition(mark)[2]) or iri
 
 
 def read_rdf(content: bytes, path: Path, syntax: str, literals: bool, split: str) -> Triples:

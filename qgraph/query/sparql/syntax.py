@@ -6,6 +6,7 @@ import threading
 from functools import cache
 from typing import Any
 
+from qgraph.display import pointed
 from qgraph.errors import QueryError, require
 from qgraph.query.formula import MAX_ATOMS, MAX_DEPTH, MAX_LENGTH
 
@@ -111,14 +112,8 @@ def _describe(text: str, at: int) -> str:
     for last in list(_TOKEN.finditer(text, 0, at))[-1:]:
         if re.fullmatch(r"[^\W\d][\w-]*", last[0]) and not _KEYWORD.fullmatch(last[0]):
             at = last.start()  # a bare name was read as a prefix, and only its colon was missed
-    *earlier, before = text[:at].split("\n")
-    line = f"line {len(earlier) + 1}, " if earlier else ""
     token = _TOKEN.match(text, at)
     found = f"unexpected {token[0][:30]!r}" if token else "unexpected end"
     if token and token[0][0].isalpha():
         found += ' (a name is written :name, <name> or "name")'
-    shown, after = before[-60:].expandtabs(1), text[at : at + 30].split("\n")[0]
-    return (
-        f"SPARQL syntax error at {line}column {len(before) + 1}: {found}\n"
-        f"  {shown}{after}\n  {' ' * len(shown)}^"
-    )
+    return f"SPARQL syntax error {pointed(text, at, found)}"
