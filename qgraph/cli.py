@@ -121,7 +121,7 @@ def train(
     batch_size: Annotated[int | None, Option(help=_BY_DATA)] = None,
     learning_rate: float | None = None,
     n3: Annotated[float | None, Option(help=f"The N3 weight. {_BY_DATA}")] = None,
-    relation_loss: Annotated[float | None, Option(help="The relation loss's weight.")] = None,
+    relation_loss: Annotated[float | None, Option(help=f"Its weight. {_BY_DATA}")] = None,
     message: Annotated[list[str] | None, Option(help="Also fit mlp2 or mlp3.")] = None,
     linked: Annotated[bool, Option(help="Let the calibrator see which pairs are linked.")] = True,
     columns: Columns = None,

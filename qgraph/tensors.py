@@ -17,6 +17,12 @@ def resolve_device(device: str | torch.device) -> torch.device:
         raise QGraphError(f"cannot use the device {str(device)!r}: {cause}") from error
 
 
+def working_rows(width: int, device: torch.device) -> Tensor:
+    """A buffer ``[rows, width]`` for several passes in a row: on a CPU, one that fits its cache."""
+    size = 2**20 if device.type == "cpu" else 2**26
+    return torch.empty(max(size // width, 1), width, device=device)
+
+
 def offsets(sizes: Tensor) -> Tensor:
     """The boundaries ``[n + 1]`` of consecutive groups with ``sizes`` ``[n]``."""
     return torch.cat([sizes.new_zeros(1), sizes.cumsum(0)])

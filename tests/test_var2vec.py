@@ -19,7 +19,7 @@ from qgraph.training.messages import fit_message
 
 NORMALISATIONS = {
     "softmax": lambda row: row.softmax(0),
-    "peak": lambda row: (row - row.max()).exp(),
+    "peak": lambda row: ((row - row.max()) / 4).exp(),
     "minmax": lambda row: (row - row.min()) / (row.max() - row.min()),
     "sigmoid": torch.sigmoid,
 }

@@ -72,8 +72,6 @@ def read_graph(folder: Path, labels: Mapping[str, str] | None = None) -> Knowled
         seen = np.concatenate([seen, fresh])
         splits.append(decode(torch.from_numpy(fresh), num_entities))
     train, valid, test = splits
-    if not len(train):
-        raise DataError(f"{folder / 'train.txt'} holds no facts")
     skipped = {"repeated facts": repeated} if repeated else {}
     return KnowledgeGraph(vocabulary, train, valid, test, skipped)
 
@@ -88,8 +86,6 @@ def _read_names(path: Path, count: int) -> list[str]:
 def _read_facts(path: Path, vocabulary: Vocabulary) -> np.ndarray:
     """The sorted keys of a split's facts, without the inverses that the file must also hold."""
     try:
-        if not path.stat().st_size:
-            return np.empty(0, np.int64)
         table = csv.read_csv(
             path,
             csv.ReadOptions(column_names=_COLUMNS),

@@ -28,6 +28,8 @@ from qgraph.query.shape import encode
 if TYPE_CHECKING:
     from qgraph.query.batch import QueryBatch
 
+_SPOT_CHECKS = 20  # for each pattern
+_TOLERATED = 0.05
 _OFFICIAL_QUERIES = {
     "1eaf9e1321dcfba2fc1a748ff4082956434770933db4b77ab4218e2bce42df37",  # NELL-betae
     "e2e7bfeb039e4debd3e5d2f26ad0f17fa72ec1c7093ab52ec780f97b835a7427",  # NELL-q2b
@@ -83,11 +85,8 @@ class QuerySet:
         if self.tuples is None or not path.exists():
             return None
         table, width = betae.read_pickle(path), self.stage.kg.vocabulary.num_entities
-        # A defaultdict may leave out a query without easy answers, but not all of them.
         absent = sum(query not in table for query in self.tuples)
-        if absent > (0 if kind == "hard" else len(self) - 1):
-            if kind == "easy" and not len(answers(self.stage.before, self.families).keys):
-                return None
+        if absent and kind == "hard":  # a defaultdict may leave out an empty set of easy answers
             raise DataError(f"{path} does not match the queries: it lacks {absent} of them")
         try:
             sets = [table.get(query, ()) for query in self.tuples]
@@ -97,7 +96,22 @@ class QuerySet:
             raise DataError(f"{path} does not map queries to sets of ids: {error}") from error
         if ((entity < 0) | (entity >= width)).any():
             raise DataError(f"{path} does not match the graph: it has ids outside 0..{width - 1}")
-        return Sets.of(torch.repeat_interleave(sizes), entity, len(self), width)
+        read = Sets.of(torch.repeat_interleave(sizes), entity, len(self), width)
+        self._spot_check(read, kind, path)
+        return read
+
+    def _spot_check(self, read: Sets, kind: str, path: Path) -> None:
+        """Derive a few queries' answers, which shows up a file of another graph or split."""
+        some = [f.take(slice(0, None, f.size // _SPOT_CHECKS + 1)) for f in self.families]
+        derived = answers(self.stage.before, some)
+        if kind == "hard":
+            derived = difference(answers(self.stage.after, some), derived)
+        differing = derived.sizes() != read.sizes()[torch.cat([family.ids for family in some])]
+        if differing.float().mean() > _TOLERATED:
+            raise DataError(
+                f"{path} does not match the facts beside it, for {int(differing.sum())} of the "
+                f"{len(differing)} queries checked: one of them is truncated or from elsewhere"
+            )
 
 
 @dataclass(eq=False)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from qgraph.methods.sets import Sets
-from qgraph.tensors import offsets, spans
+from qgraph.tensors import offsets, spans, working_rows
 
 METRICS = ("mrr", "hits@1", "hits@3", "hits@10")
 
@@ -21,8 +21,7 @@ class Ranker:
             (offsets(sets.sizes()).to(device), sets.members()[1].to(device))
             for sets in (easy, hard)
         )
-        scores = 2**20 if device.type == "cpu" else 2**26
-        self.buffer = torch.empty(max(scores // self.width, 1), self.width, device=device)
+        self.buffer = working_rows(self.width, device)
 
     def _members(self, sets: tuple[Tensor, Tensor], ids: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         ptr, entities = sets

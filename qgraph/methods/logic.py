@@ -55,8 +55,12 @@ class Logic:
 
 
 def _peak(rows: Tensor) -> Tensor:
-    """``exp(score - best score)``, by way of ``exp2``, which is twice as fast."""
-    return rows.sub_(rows.amax(1, keepdim=True)).mul_(1 / math.log(2)).exp2_()
+    """``exp((score - best score) / 4)``, by way of ``exp2``, which is twice as fast.
+
+    A softmax spreads 1 over all of an atom's answers, so its negation barely counts. Here the best
+    tail has 1, and the temperature keeps the other true ones high.
+    """
+    return rows.sub_(rows.amax(1, keepdim=True)).mul_(1 / (4 * math.log(2))).exp2_()
 
 
 def _minmax(rows: Tensor) -> Tensor:
@@ -73,4 +77,4 @@ NORMALISATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 """Each rescales the raw scores ``[rows, entities]`` in place, a row at a time."""
 
 EXPONENTIAL = ("softmax", "peak")
-"""These give ``exp(score)`` times a constant of the row, so a product of rows ranks as a sum."""
+"""These give an exponential of the score times a constant, so rows multiply as scores add."""

@@ -14,7 +14,7 @@ from qgraph.methods.executor import Fuzzy, Scratch
 from qgraph.methods.logic import Logic
 from qgraph.query.family import Family, concatenate, relations, sources, total
 from qgraph.query.plan import Kind
-from qgraph.tensors import largest, spans, standing
+from qgraph.tensors import largest, spans, standing, working_rows
 
 CUT_SCORES = 2**27
 """A query's cuts score recorded bindings with the predictor up to this many bindings × entities."""
@@ -43,6 +43,7 @@ class Traversal(Fuzzy):
         super().__init__(logic, Scratch(edges.rows, index.num_entities))
         self.index, self.edges, self.k, self.prune, self.block = index, edges, k, prune, block
         self.width, self.boolean = index.num_entities, Boolean(index)
+        self.buffer = working_rows(self.width, index.device)
         # Recorded edges give many entities one value. This orders those by degree, then id.
         self.preference = index.degree.argsort(stable=True).argsort() * 2.0**-22 + 1
 
@@ -77,21 +78,32 @@ class Traversal(Fuzzy):
         return values.amax(1, keepdim=True) * (self.prune or 0.0)
 
     def _project(self, values: Tensor, relation: Tensor, known: bool, out: Tensor) -> Tensor:
-        out.zero_()
-        if not known:
+        if known:
+            out.zero_()
+        else:
             beam = self.strongest(values, self.k)
             strength = values.gather(1, beam)
-            with self.scratch.frame():
-                buffer = self.scratch.take(len(out))
-                for rows, columns, slots in self.edges.tiles(relation[:, None] * self.width + beam):
-                    best, message = out[rows], buffer[rows]
-                    for slot, weight in zip(slots.T, strength[rows, columns].T, strict=True):
-                        torch.index_select(self.edges.rows, 0, slot, out=message)
-                        self.logic.conjoin(message, weight[:, None], out=message)
-                        torch.maximum(best, message, out=best)
+            for rows, columns, slots in self.edges.tiles(relation[:, None] * self.width + beam):
+                self._send_predicted(slots, strength[rows, columns], out[rows], not columns.start)
         if (floor := self.floor(values, known)) is not None:
             self._send_recorded(values, floor[:, 0], relation, out)
         return out
+
+    def _send_predicted(self, slots: Tensor, strength: Tensor, out: Tensor, first: bool) -> None:
+        """Merge cached rows, sent with their ``strength`` (both ``[n, k]``), into ``out``."""
+        span = min(slots.shape[1], len(self.buffer))
+        height = len(self.buffer) // span
+        for left in range(0, slots.shape[1], span):
+            columns = slots[:, left : left + span], strength[:, left : left + span, None], out
+            for slot, weight, best in zip(*(x.split(height) for x in columns), strict=True):
+                work = self.buffer[: slot.numel()]
+                work = torch.index_select(self.edges.rows, 0, slot.flatten(), out=work)
+                work = work.view(*slot.shape, -1)
+                self.logic.conjoin(work, weight, out=work)
+                if first and not left:
+                    torch.amax(work, 1, out=best)
+                else:
+                    torch.maximum(best, work.amax(1), out=best)
 
     def _send_recorded(self, values: Tensor, floor: Tensor, relation: Tensor, out: Tensor) -> None:
         """The sparse max-product of ``values`` with each row's relation, merged into ``out``."""

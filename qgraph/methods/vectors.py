@@ -83,7 +83,7 @@ class VectorMethod(Method):
     """
 
     t_norm: str = "product"
-    normalisation: str = "softmax"
+    normalisation: str = "peak"
     strictness: float = 1.0
 
     def __post_init__(self, model: Model, index: FactIndex) -> None:

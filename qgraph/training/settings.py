@@ -35,7 +35,7 @@ class Settings:
     negatives: int | None = None
     learning_rate: float = 0.3
     n3: float | None = None
-    relation_loss: float = 0.25
+    relation_loss: float | None = None
     patience: int = 8
     seed: int = 0
 
@@ -63,6 +63,8 @@ class Settings:
             "batch_size": batch_size,
             "epochs": min(max(_STEPS * batch_size // rows, 4), 20),
             "negatives": 0 if full else min(1000 + entities // 20, 4000),
+            # Predicting the relation takes room, and helps where entities have many facts.
+            "relation_loss": max(self.dim / 1000 if len(kg.train) > 10 * entities else 0, 0.25),
             # Where most held-out facts restate a pair that is linked already, memorising pays.
             "n3": 0.01 if _linked_share(kg, index) > 0.6 else 0.05,
         }

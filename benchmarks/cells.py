@@ -1,0 +1,88 @@
+"""One cell of the results: a model, a benchmark and a method. Finished cells are kept in a file."""
+
+import json
+from functools import lru_cache
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from common import hardware, now
+
+import qgraph
+from qgraph.training.calibrator import collect, fit_calibrator
+from qgraph.training.messages import fit_message
+from qgraph.methods.messages import MESSAGES
+
+RESULTS = Path(__file__).with_name("results.jsonl")
+BINS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1)
+
+
+class Cell(NamedTuple):
+    """``variant`` is an option as ``key=value``, or ``unlinked``. ``reliability`` is a method."""
+
+    data: str
+    dim: int
+    method: str
+    variant: str = ""
+    scorer: str = "complex"
+
+    @property
+    def key(self):
+        return " ".join(str(field) for field in self if field)
+
+
+def finished():
+    lines = RESULTS.read_text().splitlines() if RESULTS.exists() else []
+    return {(row := json.loads(line))["cell"]: row for line in lines}
+
+
+@lru_cache(1)
+def _model(data, dim, scorer, folder, device):
+    out = folder / f"{data}-{scorer}-{dim}"
+    if (out / "model.json").exists():
+        return qgraph.Model.load(out, device)
+    return qgraph.train(data, out=out, dim=dim, scorer=scorer, device=device)
+
+
+@lru_cache(1)
+def _queries(data, limit):
+    return qgraph.Benchmark.load(data).queries(limit=limit)
+
+
+def reliability(model, kg):
+    """For each range of scores: the edges, their mean score, and the share that are test facts."""
+    index = kg.index().to(model.device)
+    examples = collect(model.predictor, index, kg.test, model.calibrator.rules)
+    score, rows = examples.logits(model.calibrator).sigmoid(), []
+    for low, high in pairwise(BINS):
+        weight = examples.weight * ((score > low) & (score <= high))
+        sums = [float(weight @ x.float()) for x in (score >= 0, score, examples.held_out)]
+        rows.append([low, high, round(sums[0]), *(x / max(sums[0], 1e-9) for x in sums[1:])])
+    return {"bins": rows, "held_out": [len(kg.valid), len(kg.test)]}
+
+
+@torch.no_grad()
+def compute(cell, limit, folder, device):
+    """Train the model unless ``folder`` has it, evaluate the cell, and append it to the file."""
+    model = _model(cell.data.replace("q2b", "betae"), cell.dim, cell.scorer, folder, device)
+    options, seconds = {}, dict(model.settings["seconds"])
+    parts = [model.graph, model.predictor, dict(model.messages), model.calibrator, model.settings]
+    if cell.variant == "unlinked":
+        index = model.graph.index().to(model.device)
+        parts[3] = fit_calibrator(model.predictor, index, model.graph.valid, linked=False)
+    elif cell.variant:
+        options = dict([cell.variant.split("=")])
+    if (name := options.get("message", "composed")) not in model.messages:
+        index, start = model.graph.index().to(model.device), now()
+        parts[2][name] = fit_message(model.predictor, index, MESSAGES[name])
+        seconds[name] = now() - start
+    model = qgraph.Model(*parts)
+    if cell.method == "reliability":
+        result = reliability(model, qgraph.KnowledgeGraph.load(cell.data))
+    else:
+        result = qgraph.evaluate(model, _queries(cell.data, limit), cell.method, **options).to_dict()
+    row = {"cell": cell.key, "hardware": hardware(model.device), "training": seconds, **result}
+    rounded = json.loads(json.dumps(row), parse_float=lambda text: round(float(text), 5))
+    with RESULTS.open("a") as file:
+        file.write(json.dumps(rounded) + "\n")

@@ -1,0 +1,59 @@
+"""Evaluation time, ranking included and from a cold cache, as a multiple of the floor.
+
+    python benchmarks/floor.py --data FB15k-237-betae --model MODEL
+
+The floor is the bare product of one row for each atom that touches the answer. For the search
+methods, the table also compares with the bare product of the distinct rows that they need.
+"""
+
+import argparse
+from unittest import mock
+
+from common import COMPLEX, floor_rows, hardware, measured, row_seconds
+
+import qgraph
+from qgraph.display import text_table
+from qgraph.methods.cache import RowCache
+
+
+def measure(model, queries, method):
+    """The seconds, peak memory, floor and distinct rows of one evaluation."""
+    distinct, fetch, width = set(), RowCache.fetch, model.vocabulary.num_entities
+
+    def watched(cache, keys):
+        slots = fetch(cache, keys)
+        if cache.rows.shape[1] == width:
+            distinct.update(keys.flatten().tolist())
+        return slots
+
+    before = row_seconds(model.predictor.entities)
+    with mock.patch.object(RowCache, "fetch", watched), measured() as run:
+        run.report = qgraph.evaluate(model, queries, method)
+    row = (before + row_seconds(model.predictor.entities)) / 2
+    run.seconds, run.floor, run.rows = run.report.seconds, row * floor_rows(queries.families), row * len(distinct)
+    return run
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", default="FB15k-237-betae")
+    parser.add_argument("--model", required=True)
+    parser.add_argument("--methods", default="var2vec,propagate,cqd-beam")
+    parser.add_argument("--limit", type=int, help="queries a pattern")
+    parser.add_argument("--device", default="auto")
+    args = parser.parse_args()
+    model = qgraph.Model.load(args.model, args.device)
+    benchmark = qgraph.Benchmark.load(args.data)
+    queries = benchmark.queries(patterns=COMPLEX, limit=args.limit)
+    print(f"{args.data}, {len(queries):,} queries, {model}, {hardware(model.device)}")
+    table = [["method", "seconds", "ms a query", "floor", "× floor", "× distinct rows", "peak GB"]]
+    for method in args.methods.split(","):
+        run = measure(model, queries, method)
+        figures = run.seconds, 1000 * run.seconds / len(queries), run.floor, run.seconds / run.floor
+        rows = f"{run.seconds / run.rows:.2f}" if run.rows else "-"
+        table.append([method, *(f"{x:.2f}" for x in figures), rows, f"{run.gigabytes:.1f}"])
+    print(text_table(table, numbers=range(1, 7)))
+
+
+if __name__ == "__main__":
+    main()

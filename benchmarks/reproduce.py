@@ -1,0 +1,169 @@
+"""Regenerate docs/results.md, training models and evaluating whatever cells are still missing.
+
+    python benchmarks/reproduce.py --models FOLDER [--dims 256,1000] [--limit 1000]
+
+Finished cells are lines of benchmarks/results.jsonl. Delete a line to compute it again.
+"""
+
+import argparse
+import re
+from pathlib import Path
+
+import published
+from cells import Cell, compute, finished
+from published import FB15K, FB237, NELL
+
+from qgraph.benchmark.patterns import NEGATED, PATTERNS
+
+HERE = Path(__file__).parent
+GRAPHS = (NELL, FB237, FB15K)
+Q2B = ("FB15k-237-q2b", "NELL-q2b")
+METHODS = {
+    "Var2Vec": ("var2vec", ""),
+    "Var2Vec, the paper's W": ("var2vec", "message=matrix"),
+    "CQD-CO": ("cqd-co", ""),
+    "CQD-Beam": ("cqd-beam", ""),
+    "propagate, QTO's rule": ("propagate", "calibration=qto"),
+    "propagate": ("propagate", ""),
+}
+
+
+def cells(dim):
+    for data in GRAPHS:
+        yield from (Cell(data, dim, *method) for method in METHODS.values())
+        yield Cell(data, dim, "var2vec", "t_norm=godel")
+        if data == FB237:
+            yield from (Cell(data, dim, "propagate", "unlinked"), Cell(data, dim, "reliability"))
+        if data == FB15K:
+            yield from (Cell(data, dim, "var2vec", f"message={name}") for name in ("mlp2", "mlp3"))
+        elif (q2b := data.replace("betae", "q2b")) in Q2B:
+            yield from (Cell(q2b, dim, method) for method in ("cqd-beam", "cqd-co"))
+        yield Cell(data, dim, "var2vec", scorer="distmult")
+    yield Cell("countries", 256, "reliability")
+
+
+def markdown(header, rows):
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
+
+
+class Page:
+    """Each public method writes the table that has its name in results.template.md."""
+
+    def __init__(self):
+        self.done = finished()
+        self.dims = sorted({row["dim"] for row in self.done.values() if "dim" in row})
+
+    def _find(self, data, *fields, **more):
+        keys = (Cell(data, dim, *fields, **more).key for dim in self.dims)
+        return [self.done[key] for key in keys if key in self.done]
+
+    def _ours(self, title, data, *fields, metric="mrr", **more):
+        for row in self._find(data, *fields, **more):
+            values = {name: found[metric] for name, found in row["patterns"].items()}
+            groups = [[v for n, v in values.items() if (n in NEGATED) == side] for side in (0, 1)]
+            figures = [sum(g) / len(g) if g else None for g in groups] + list(values.values())
+            texts = ["-" if x is None else f"{100 * x:.1f}" for x in figures]
+            yield [title, row["dim"], f"{row['origin']}, {row['limit'] or 'all'}", *texts]
+
+    def _table(self, rows, negation=False):
+        names = [name for name in PATTERNS if negation or name not in NEGATED]
+        rows = [["", "dim", "queries", "Avg_e", "Avg_n", *names], *rows]
+        rows = [(row + ["-"] * 14)[: len(rows[0])] for row in rows]
+        header, *rows = (row if negation else row[:4] + row[5:] for row in rows)
+        return markdown(header, rows)
+
+    def _paper(self, title, figures):
+        return [[f"*{title}, published*", 2000, "official, all", *figures.split()]] if figures else []
+
+    def table_3(self):
+        parts = []
+        for data in GRAPHS:
+            rows = []
+            for title, (method, variant) in METHODS.items():
+                rows += self._paper(title, not variant and published.TABLE_3.get((data, method)))
+                rows += self._ours(title, data, method, variant)
+            rows += self._ours("propagate, `--no-linked`", data, "propagate", "unlinked")
+            parts.append(f"### {data}\n\n{self._table(rows, negation=True)}")
+        return "\n\n".join(parts)
+
+    def query2box(self):
+        rows = []
+        for data in Q2B:
+            for method in ("cqd-beam", "cqd-co"):
+                rows += self._paper(f"{data}, {method}", published.CQD.get((data, method)))
+                rows += self._ours(f"{data}, {method}", data, method, metric="hits@3")
+        return self._table(rows)
+
+    def _ablation(self, figures, **change):
+        rows = []
+        for data in GRAPHS:
+            rows += [*self._paper(data, figures[data]), *self._ours(data, data, "var2vec", **change)]
+        return self._table(rows)
+
+    def table_4(self):
+        return self._ablation(published.TABLE_4_DISTMULT, scorer="distmult")
+
+    def table_5(self):
+        return self._ablation(published.TABLE_5_GODEL, variant="t_norm=godel")
+
+    def table_6(self):
+        rows = []
+        for name, (figures, minutes) in published.TABLE_6.items():
+            rows += self._paper(f"{name}, {minutes} min", figures)
+            for found in self._find(FB15K, "var2vec", f"message={name}")[:1]:
+                title = f"{name}, {found['training'][name]:.0f} s"
+                rows += self._ours(title, FB15K, "var2vec", f"message={name}")
+        return self._table(rows)
+
+    def figure_4(self):
+        rows = []
+        for method, fitted in (("var2vec", "composed"), ("cqd-co", ""), ("cqd-beam", ""), ("propagate", "calibrator")):
+            for row, base in zip(self._find(FB15K, method), self._find(FB15K, "var2vec"), strict=False):
+                training = row["training"]["predictor"] + row["training"].get(fitted, 0)
+                each, least = (r["seconds"] / sum(p["queries"] for p in r["patterns"].values()) for r in (row, base))
+                paper = published.FIGURE_4.get(method, "-")
+                rows.append([method, row["dim"], f"{training:.0f}", f"{1000 * each:.2f}", f"{each / least:.1f}", paper])
+        return markdown(["", "dim", "training, s", "ms a query", "× Var2Vec", "published"], rows)
+
+    def reliability(self):
+        parts = []
+        for data in (FB237, "countries"):
+            for found in self._find(data, "reliability")[-1:]:
+                valid, test = found["held_out"]
+                rows = [
+                    [f"{low} to {high}", f"{edges:,}", f"{mean:.4f}", f"{mean * test / valid:.4f}", f"{true:.4f}"]
+                    for low, high, edges, mean, true in found["bins"]
+                ]
+                header = ["score", "edges", "mean score", "expected", "test facts"]
+                title = f"{data}, dim {found['cell'].split()[1]}: {valid:,} validation and {test:,} test facts."
+                parts.append(f"{title}\n\n{markdown(header, rows)}")
+        return "\n\n".join(parts)
+
+    def hardware(self):
+        return "; ".join(sorted({row["hardware"] for row in self.done.values()}))
+
+    def write(self):
+        template = (HERE / "results.template.md").read_text("utf-8")
+        text = re.sub(r"\{\{(\w+)\}\}", lambda match: getattr(self, match[1])(), template)
+        (HERE.parent / "docs" / "results.md").write_text(text, "utf-8")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--models", type=Path, required=True, help="where models are kept")
+    parser.add_argument("--dims", default="256")
+    parser.add_argument("--limit", type=int, default=1000, help="queries a pattern; 0 is all")
+    parser.add_argument("--only", default="", help="a regular expression that cells must match")
+    parser.add_argument("--device", default="auto")
+    args = parser.parse_args()
+    for dim in map(int, args.dims.split(",")):
+        for cell in cells(dim):
+            if re.search(args.only, cell.key) and cell.key not in finished():
+                print(cell.key, flush=True)
+                compute(cell, args.limit or None, args.models, args.device)
+    Page().write()
+
+
+if __name__ == "__main__":
+    main()
