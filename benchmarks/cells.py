@@ -10,9 +10,9 @@ import torch
 from common import hardware, now
 
 import qgraph
+from qgraph.methods.messages import MESSAGES
 from qgraph.training.calibrator import collect, fit_calibrator
 from qgraph.training.messages import fit_message
-from qgraph.methods.messages import MESSAGES
 
 RESULTS = Path(__file__).with_name("results.jsonl")
 BINS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1)
@@ -81,7 +81,9 @@ def compute(cell, limit, folder, device):
     if cell.method == "reliability":
         result = reliability(model, qgraph.KnowledgeGraph.load(cell.data))
     else:
-        result = qgraph.evaluate(model, _queries(cell.data, limit), cell.method, **options).to_dict()
+        result = qgraph.evaluate(
+            model, _queries(cell.data, limit), cell.method, **options
+        ).to_dict()
     row = {"cell": cell.key, "hardware": hardware(model.device), "training": seconds, **result}
     rounded = json.loads(json.dumps(row), parse_float=lambda text: round(float(text), 5))
     with RESULTS.open("a") as file:

@@ -57,7 +57,10 @@ def row_seconds(table, seconds=1.5):
     for rows in (128, 256, 512, 1024):
         if rows > 128 and rows * len(table) > 2**27:
             break
-        queries, out = torch.randn_like(table[:1].expand(rows, -1)), table.new_zeros(rows, len(table))
+        queries, out = (
+            torch.randn_like(table[:1].expand(rows, -1)),
+            table.new_zeros(rows, len(table)),
+        )
         torch.mm(queries, table.T, out=out)
         start, count = now(), 0
         while now() - start < seconds / 4:

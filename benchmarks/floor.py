@@ -30,7 +30,11 @@ def measure(model, queries, method):
     with mock.patch.object(RowCache, "fetch", watched), measured() as run:
         run.report = qgraph.evaluate(model, queries, method)
     row = (before + row_seconds(model.predictor.entities)) / 2
-    run.seconds, run.floor, run.rows = run.report.seconds, row * floor_rows(queries.families), row * len(distinct)
+    run.seconds, run.floor, run.rows = (
+        run.report.seconds,
+        row * floor_rows(queries.families),
+        row * len(distinct),
+    )
     return run
 
 

@@ -74,7 +74,9 @@ class Page:
         return markdown(header, rows)
 
     def _paper(self, title, figures):
-        return [[f"*{title}, published*", 2000, "official, all", *figures.split()]] if figures else []
+        return (
+            [[f"*{title}, published*", 2000, "official, all", *figures.split()]] if figures else []
+        )
 
     def table_3(self):
         parts = []
@@ -98,7 +100,10 @@ class Page:
     def _ablation(self, figures, **change):
         rows = []
         for data in GRAPHS:
-            rows += [*self._paper(data, figures[data]), *self._ours(data, data, "var2vec", **change)]
+            rows += [
+                *self._paper(data, figures[data]),
+                *self._ours(data, data, "var2vec", **change),
+            ]
         return self._table(rows)
 
     def table_4(self):
@@ -118,12 +123,31 @@ class Page:
 
     def figure_4(self):
         rows = []
-        for method, fitted in (("var2vec", "composed"), ("cqd-co", ""), ("cqd-beam", ""), ("propagate", "calibrator")):
-            for row, base in zip(self._find(FB15K, method), self._find(FB15K, "var2vec"), strict=False):
+        for method, fitted in (
+            ("var2vec", "composed"),
+            ("cqd-co", ""),
+            ("cqd-beam", ""),
+            ("propagate", "calibrator"),
+        ):
+            for row, base in zip(
+                self._find(FB15K, method), self._find(FB15K, "var2vec"), strict=False
+            ):
                 training = row["training"]["predictor"] + row["training"].get(fitted, 0)
-                each, least = (r["seconds"] / sum(p["queries"] for p in r["patterns"].values()) for r in (row, base))
+                each, least = (
+                    r["seconds"] / sum(p["queries"] for p in r["patterns"].values())
+                    for r in (row, base)
+                )
                 paper = published.FIGURE_4.get(method, "-")
-                rows.append([method, row["dim"], f"{training:.0f}", f"{1000 * each:.2f}", f"{each / least:.1f}", paper])
+                rows.append(
+                    [
+                        method,
+                        row["dim"],
+                        f"{training:.0f}",
+                        f"{1000 * each:.2f}",
+                        f"{each / least:.1f}",
+                        paper,
+                    ]
+                )
         return markdown(["", "dim", "training, s", "ms a query", "× Var2Vec", "published"], rows)
 
     def reliability(self):
@@ -132,11 +156,18 @@ class Page:
             for found in self._find(data, "reliability")[-1:]:
                 valid, test = found["held_out"]
                 rows = [
-                    [f"{low} to {high}", f"{edges:,}", f"{mean:.4f}", f"{mean * test / valid:.4f}", f"{true:.4f}"]
+                    [
+                        f"{low} to {high}",
+                        f"{edges:,}",
+                        f"{mean:.4f}",
+                        f"{mean * test / valid:.4f}",
+                        f"{true:.4f}",
+                    ]
                     for low, high, edges, mean, true in found["bins"]
                 ]
                 header = ["score", "edges", "mean score", "expected", "test facts"]
-                title = f"{data}, dim {found['cell'].split()[1]}: {valid:,} validation and {test:,} test facts."
+                dim = found["cell"].split()[1]
+                title = f"{data}, dim {dim}: {valid:,} validation and {test:,} test facts."
                 parts.append(f"{title}\n\n{markdown(header, rows)}")
         return "\n\n".join(parts)
 

@@ -17,9 +17,8 @@ from qgraph import KnowledgeGraph
 from qgraph.benchmark.patterns import PATTERNS, to_query
 from qgraph.benchmark.sampler import Sampler, with_splits
 from qgraph.kg.graph import SPLITS
-from qgraph.query.formula import Query, Var
 from qgraph.query.shape import encode
-from qgraph.witnesses import spell, to_formula
+from qgraph.query.spelling import spell_query
 
 FOLDER = Path(__file__).parent / "countries"
 AS_OF = date(2025, 1, 1)  # for currencies
@@ -96,8 +95,7 @@ def main() -> None:
         for pattern, structure in PATTERNS.items():
             for leaves in sampler.draw(pattern, count).leaves.tolist():
                 query = encode(to_query(structure, leaves))
-                body = to_formula(query, query.shape.root, {})
-                rows.append((pattern, spell(Query(Var("x"), body), kg.vocabulary)))
+                rows.append((pattern, spell_query(query, kg.vocabulary)))
         write(f"{split}-queries.tsv", rows)
         print(split, dict(Counter(pattern for pattern, _ in rows)))
     print(kg.describe())

@@ -16,10 +16,10 @@ from qgraph.methods.proofs import Proofs, Prover, restate
 from qgraph.methods.search import Search
 from qgraph.methods.vectors import VectorMethod
 from qgraph.query.family import Family
-from qgraph.query.formula import Query, Var
 from qgraph.query.plan import plan
 from qgraph.query.shape import ANSWER, Encoded, Op
-from qgraph.witnesses import Writer, bindings, spell, to_formula
+from qgraph.query.spelling import spell_query
+from qgraph.witnesses import Writer, bindings
 
 if TYPE_CHECKING:
     from qgraph.model import Model
@@ -63,8 +63,7 @@ def ask(
     ]
     if count:
         answers = _explained(dict(zip(best, answers, strict=True)), proofs, recorded, query, model)
-    if text is None:
-        text = spell(Query(Var(query.name(ANSWER)[1:]), to_formula(query, shape.root, {})), names)
+    text = text or spell_query(query, names)
     return Answers(text, method.name, tuple(answers), int(known.count_nonzero()), notes)
 
 

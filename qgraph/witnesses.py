@@ -8,10 +8,9 @@ from qgraph.answers import Edge, Witness
 from qgraph.kg.index import FactIndex
 from qgraph.kg.vocabulary import Vocabulary
 from qgraph.methods.proofs import Proof, Proofs
-from qgraph.query.formula import And, Atom, Different, Formula, Not, Or, Query, Term, Var
 from qgraph.query.plan import Kind
 from qgraph.query.shape import ANSWER, EdgeKind, Encoded, Op, Part
-from qgraph.query.text import to_text
+from qgraph.query.spelling import spell_part
 
 
 def leaves(proof: Proof, through_not: bool = True) -> Iterator[Proof]:
@@ -70,7 +69,9 @@ class Writer:
         if proof.kind == Kind.EDGE and proof.step:
             edge = proof.step.edge
             if self.shape.edge_kind[edge] == EdgeKind.DIFFERENT:
-                text = self.text(Part(None, frozenset(), edge), proof.bound)
+                text = spell_part(
+                    self.query, Part(None, frozenset(), edge), proof.bound, self.names
+                )
                 return node | {"op": "different", "text": text}
             head, relation, tail = fact = self.fact(proof)
             ends = [
@@ -84,39 +85,11 @@ class Writer:
         if proof.kind == Kind.NOT and proof.step:
             (part,) = proof.step.parts
             outside = {n: e for n, e in proof.bound.items() if n in part.variables}
-            node["looked_for"] = self.text(part._replace(op=Op.AND), outside)
+            node["looked_for"] = spell_part(
+                self.query, part._replace(op=Op.AND), outside, self.names
+            )
         elif len(proof.parts) == 1:
             return self.node(proof.parts[0], negated, edges)
         negated ^= proof.kind == Kind.NOT
         written = sorted(proof.parts, key=_first_edge)
         return node | {"parts": [self.node(part, negated, edges) for part in written]}
-
-    def text(self, part: Part, bound: dict[int, int]) -> str:
-        """A sub-formula in the text syntax, with the ``bound`` variables replaced."""
-        formula = to_formula(self.query, part, bound)
-        text = spell(Query(Var("_"), formula), self.names).removeprefix("?_ : ")
-        return f"({text})" if isinstance(formula, And | Or) else text
-
-
-def to_formula(query: Encoded, part: Part, bound: dict[int, int]) -> Formula:
-    """Undo the encoding of ``part``, with the entities in ``bound`` in place of their nodes."""
-
-    def term(node: int) -> Term:
-        entity = bound.get(node, query.entities[node])
-        return entity if entity >= 0 else Var(query.name(node)[1:])
-
-    if part.op is None:
-        ends = term(query.shape.head[part.edge]), term(query.shape.tail[part.edge])
-        kind, relation = query.shape.edge_kind[part.edge], query.relations[part.edge]
-        if kind == EdgeKind.DIFFERENT:
-            return Different(*ends)
-        head, tail = reversed(ends) if relation % 2 else ends
-        return Atom(relation & ~1, head, tail, kind == EdgeKind.KNOWN)
-    parts = tuple(to_formula(query, p, bound) for p in part.parts)
-    whole = parts[0] if len(parts) == 1 else (Or if part.op == Op.OR else And)(parts)
-    return Not(whole) if part.op == Op.NOT else whole
-
-
-def spell(query: Query, names: Vocabulary) -> str:
-    """A query of ids in the text syntax, with labels."""
-    return to_text(query, names.entities.label, lambda r: names.relations.label(r // 2))

@@ -17,6 +17,7 @@ from qgraph.query.batch import to_families, unbatch
 from qgraph.query.direction import direct
 from qgraph.query.plan import Kind, plan
 from qgraph.query.shape import encode
+from qgraph.query.spelling import spell_query
 
 NAMES = Vocabulary.of(["a", "b", "New York", "android", 'say "hi"'], ["r", "s", "t", "has-part"])
 
@@ -181,3 +182,11 @@ def test_a_batch_takes_one_step_for_each_kind_and_level(monkeypatch):
     depth = 4
     assert len(to_families(batch)) == 14
     assert calls.count(Kind.EDGE) <= depth and calls.count(Kind.PROJECT) < depth
+
+
+def test_a_graph_is_spelt_as_a_query_with_the_same_answers(model):
+    batch = queries(any_query, 100, 8) + queries(admissible_query, 50, 8)
+    texts = [
+        spell_query(query, model.vocabulary) for query in unbatch(QueryBatch.from_queries(batch))
+    ]
+    assert torch.equal(model.score(texts, "exact"), model.score(batch, "exact"))

@@ -35,13 +35,11 @@ from qgraph.kg.vocabulary import Vocabulary
 from qgraph.methods.base import block_rows
 from qgraph.methods.sets import Sets
 from qgraph.predictors import ComplEx, LinkPredictor
-from qgraph.query.formula import Query, Var
 from qgraph.query.shape import encode
-from qgraph.query.text import to_text
+from qgraph.query.spelling import spell_query
 from qgraph.training.pipeline import with_validation
 from qgraph.training.predictor import Trainer
 from qgraph.training.settings import Settings
-from qgraph.witnesses import to_formula
 
 CPU = torch.device("cpu")
 EPOCHS = (1, 2, 3, 4, 6, 8, 12, 16, 24)
@@ -159,9 +157,7 @@ def for_dicee(query: Structure) -> Structure:
 def for_qgraph(pattern: str, query: Structure, names: Vocabulary) -> str:
     """The text of a query. It has names, because several entities may share a label."""
     encoded = encode(to_query(PATTERNS[pattern], flatten(query)))
-    written = Query(Var("x"), to_formula(encoded, encoded.shape.root, {}))
-    entities, relations = names.entities.names, names.relations.names
-    return to_text(written, lambda e: entities[e], lambda r: relations[r // 2])
+    return spell_query(encoded, names, labels=False)
 
 
 def asking(options: argparse.Namespace) -> tuple[dict, list[list[str]]]:

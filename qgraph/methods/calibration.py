@@ -96,6 +96,7 @@ class LearnedEdges:
         for position, relation in enumerate(relations.tolist()):
             features = self.evidence.tails(relation)
             term = self.calibrator.tail(features, relations[position : position + 1])
+            term.masked_fill_(self.evidence.misfits(relation), -torch.inf)
             torch.cat([term, features.flatten()], out=out[position])
 
     def __call__(self, heads: Tensor, relations: Tensor, out: Tensor) -> None:

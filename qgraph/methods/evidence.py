@@ -78,30 +78,47 @@ class Evidence:
         self.roles = index.head_ptr.diff().float()
         self.log_degree = index.degree.float().log1p()
 
+    def _overlap(self, relation: int) -> tuple[Tensor, Tensor]:
+        """How often each entity is a tail of ``relation``, ``[entities]``, and how many of those
+        tails have each other role, ``[relations]``.
+
+        An entity's *roles* are the relations that it is a head of.
+        """
+        index = self.index
+        own = slice(*index.relation_ptr[(relation ^ 1) : (relation ^ 1) + 2].tolist())
+        members, count = self.pair_head[own], self.roles.new_zeros(self.width)
+        count[members] = (index.pair_ptr[1:][own] - index.pair_ptr[own]).float()
+        roles = self.pair_relation[index.pairs_from(members)[1]]
+        return count, torch.bincount(roles, minlength=index.num_relations)
+
+    def _over_roles(self, values: Tensor, reduce: str) -> Tensor:
+        """``[entities]``: the ``sum`` or ``amax`` of ``values`` ``[relations]`` over its roles."""
+        votes = values.index_select(0, self.pair_relation)
+        return torch.zeros_like(self.roles).scatter_reduce_(0, self.pair_head, votes, reduce)
+
     def tails(self, relation: int) -> Tensor:
         """``[entities, ENTITY_FEATURES]``: how well each entity suits being a tail of ``relation``.
 
-        An entity's *roles* are the relations that it is a head of. It is of the right kind if the
-        entities that share its roles are often tails of ``relation``.
+        It is of the right kind if the entities that share its roles are often such tails.
         """
-        index = self.index
-        own = slice(*index.relation_ptr[[relation ^ 1, (relation ^ 1) + 1]].tolist())
-        members = self.pair_head[own]
-        count = self.roles.new_zeros(self.width)
-        count[members] = (index.pair_ptr[1:][own] - index.pair_ptr[own]).float()
-        shared = torch.bincount(
-            self.pair_relation[index.pairs_from(members)[1]], minlength=index.num_relations
-        )
-        overlap = shared / (index.relation_ptr.diff() + 1)
+        count, shared = self._overlap(relation)
+        overlap = shared / (self.index.relation_ptr.diff() + 1)
         overlap[relation ^ 1] = 0
-        votes = overlap.index_select(0, self.pair_relation)
-        mean = torch.zeros_like(count).index_add_(0, self.pair_head, votes) / self.roles.clamp(
-            min=1
-        )
-        best = torch.zeros_like(count).scatter_reduce_(0, self.pair_head, votes, "amax")
-        kinds = [(kind + 1e-4).log() / 4 + 1 for kind in (mean, best)]
+        mean = self._over_roles(overlap, "sum") / self.roles.clamp(min=1)
+        kinds = [(kind + 1e-4).log() / 4 + 1 for kind in (mean, self._over_roles(overlap, "amax"))]
         degree = self.log_degree / 2 - 1
         return torch.stack([*kinds, count.log1p(), count == 0, degree, self.roles.log1p() - 1], 1)
+
+    def misfits(self, relation: int) -> Tensor:
+        """``[entities]``: those that are plainly of the wrong kind for a tail of ``relation``.
+
+        Each of their roles comes with such tails less than a tenth as often as chance would have
+        it, among enough entities to tell.
+        """
+        _, shared = self._overlap(relation)
+        expected = self.index.relation_ptr.diff() * (shared[relation ^ 1] / self.width)
+        lift = self._over_roles((shared + 0.2) / (expected + 0.2), "amax")
+        return (lift < 0.1) & (self.roles > 0)
 
     def rows(self, raw: Tensor, heads: Tensor, relations: Tensor) -> Rows:
         """Read the predictor's ``raw`` scores ``[n, entities]``, which are overwritten."""

@@ -116,7 +116,7 @@ class Prover:
             strength = strength[0, sent]
             ways.append((place[sent], source[sent], torch.ones_like(strength), strength))
         if isinstance(search, Traversal) and not step.known:
-            beam = search.strongest(values, search.k)[0]
+            beam = search.strongest(values, search.senders(relation))[0]
             tiles = search.edges.tiles((relation * search.width + beam)[:, None])
             edges = torch.cat([search.edges.rows[slots, ids] for _, _, slots in tiles])
             paths = self.logic.conjoin(edges, values[0, beam, None])

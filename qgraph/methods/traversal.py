@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -18,6 +19,14 @@ from qgraph.tensors import largest, spans, standing, working_rows
 
 CUT_SCORES = 2**27
 """A query's cuts score recorded bindings with the predictor up to this many bindings × entities."""
+
+
+class Senders(NamedTuple):
+    """Each field is ``[pairs]``: a row, a pair of the index, and its head in the flattened rows."""
+
+    row: Tensor
+    pair: Tensor
+    position: Tensor
 
 
 class Traversal(Fuzzy):
@@ -46,6 +55,7 @@ class Traversal(Fuzzy):
         self.buffer = working_rows(self.width, index.device)
         # Recorded edges give many entities one value. This orders those by degree, then id.
         self.preference = index.degree.argsort(stable=True).argsort() * 2.0**-22 + 1
+        self.head_start = (index.pair_ptr.diff() + 1).sqrt()
 
     def atom(self, kind: Kind, families: list[Family], operands: list[Tensor]) -> Tensor:
         out = self.scratch.take(total(families))
@@ -65,11 +75,27 @@ class Traversal(Fuzzy):
             return out.fill_(1)
         return self._cut(families, out)
 
-    def strongest(self, values: Tensor, k: int) -> Tensor:
-        """The best entities ``[n, k]`` of each row of ``values`` ``[n, entities]``."""
+    def senders(self, relation: Tensor) -> Senders:
+        """The entities with recorded edges of each row's ``relation`` ``[n]``."""
+        row, pair = spans(*self.index.pairs_of(relation))
+        shift = (torch.arange(len(relation), device=row.device) - relation) * self.width
+        position = self.index.pairs.index_select(0, pair).add_(shift.index_select(0, row))
+        return Senders(row, pair, position)
+
+    def strongest(self, values: Tensor, senders: Senders | None = None) -> Tensor:
+        """The best entities ``[n, k]`` of each row of ``values`` ``[n, entities]``.
+
+        ``senders`` get a head start, since an entity with many edges of a relation is also the
+        likeliest to lack some, and is surely of the right kind.
+        """
         with self.scratch.frame():
             ranked = torch.mul(values, self.preference, out=self.scratch.take(len(values)))
-            return largest(ranked, k)[1]
+            if senders and self.prune is not None:
+                boosted = ranked.take(senders.position) * self.head_start.index_select(
+                    0, senders.pair
+                )
+                ranked.put_(senders.position, boosted)
+            return largest(ranked, self.k)[1]
 
     def floor(self, values: Tensor, known: bool) -> Tensor | None:
         """``[n, 1]``: what a value must exceed to be sent along recorded edges, if any is."""
@@ -78,15 +104,17 @@ class Traversal(Fuzzy):
         return values.amax(1, keepdim=True) * (self.prune or 0.0)
 
     def _project(self, values: Tensor, relation: Tensor, known: bool, out: Tensor) -> Tensor:
+        floor = self.floor(values, known)
+        senders = None if floor is None else self.senders(relation)
         if known:
             out.zero_()
         else:
-            beam = self.strongest(values, self.k)
+            beam = self.strongest(values, senders)
             strength = values.gather(1, beam)
             for rows, columns, slots in self.edges.tiles(relation[:, None] * self.width + beam):
                 self._send_predicted(slots, strength[rows, columns], out[rows], not columns.start)
-        if (floor := self.floor(values, known)) is not None:
-            self._send_recorded(values, floor[:, 0], relation, out)
+        if senders and floor is not None:
+            self._send_recorded(values, floor[:, 0], senders, out)
         return out
 
     def _send_predicted(self, slots: Tensor, strength: Tensor, out: Tensor, first: bool) -> None:
@@ -105,12 +133,10 @@ class Traversal(Fuzzy):
                 else:
                     torch.maximum(best, work.amax(1), out=best)
 
-    def _send_recorded(self, values: Tensor, floor: Tensor, relation: Tensor, out: Tensor) -> None:
+    def _send_recorded(self, values: Tensor, floor: Tensor, senders: Senders, out: Tensor) -> None:
         """The sparse max-product of ``values`` with each row's relation, merged into ``out``."""
-        index = self.index
-        row, pair = spans(*index.pairs_of(relation))
-        shift = (torch.arange(len(out), device=out.device) - relation) * self.width
-        strength = values.take(index.pairs.index_select(0, pair).add_(shift.index_select(0, row)))
+        index, (row, pair, position) = self.index, senders
+        strength = values.take(position)
         strong = (strength > floor.index_select(0, row)).nonzero()[:, 0]
         row, pair, strength = (x.index_select(0, strong) for x in (row, pair, strength))
         start = index.pair_ptr.index_select(0, pair)
@@ -153,6 +179,6 @@ class Traversal(Fuzzy):
         )
         chosen = torch.zeros_like(guide, dtype=torch.bool)
         chosen[owner, entity] = place < allowance[owner]
-        chosen.scatter_(1, self.strongest(guide, self.k), True)
+        chosen.scatter_(1, self.strongest(guide), True)
         left = ~chosen[owner, entity] & (self.prune is not None)
         return Bindings.of(*chosen.nonzero(as_tuple=True)), Bindings.of(owner[left], entity[left])

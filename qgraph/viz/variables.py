@@ -14,12 +14,12 @@ from qgraph.query.batch import Queries, unbatch
 from qgraph.query.family import Family
 from qgraph.query.formula import Exists, Query, Var
 from qgraph.query.shape import ANSWER, Encoded, Op, Part
+from qgraph.query.spelling import to_formula
 from qgraph.viz import styles
 from qgraph.viz.canvas import Canvas, Point, Rectangle
 from qgraph.viz.queries import only
 from qgraph.viz.styles import Style
 from qgraph.viz.text import LINE_LENGTH, SMALL, measure, wrap
-from qgraph.witnesses import to_formula
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -126,7 +126,7 @@ def fillers(query: Encoded, node: int, model: Model, top: int) -> list[int]:
 
     part = home(shape.root)
     variables = {n: Var(query.name(n)[1:]) for n in sorted(part.variables | part.bound)}
-    asked, body = variables.pop(node), to_formula(query, part, {})
+    asked, body = variables.pop(node), to_formula(query, part._replace(bound=frozenset()), {})
     answers = model.ask(Query(asked, Exists(tuple(variables.values()), body)), top=top)
     least = _PLAUSIBLE * max((answer.score for answer in answers), default=0)
     return [model.vocabulary.entities.ids[a.id] for a in answers if a.known or a.score >= least]
