@@ -73,7 +73,7 @@ def compute(cell, limit, folder, device):
         parts[3] = fit_calibrator(model.predictor, index, model.graph.valid, linked=False)
     elif cell.variant:
         options = dict([cell.variant.split("=")])
-    if (name := options.get("message", "composed")) not in model.messages:
+    if (name := options.get("message")) in MESSAGES and name not in model.messages:
         index, start = model.graph.index().to(model.device), now()
         parts[2][name] = fit_message(model.predictor, index, MESSAGES[name])
         seconds[name] = now() - start

@@ -18,11 +18,11 @@ from qgraph.methods.cache import RowCache
 
 def measure(model, queries, method):
     """The seconds, peak memory, floor and distinct rows of one evaluation."""
-    distinct, fetch, width = set(), RowCache.fetch, model.vocabulary.num_entities
+    distinct, fetch = set(), RowCache.fetch
 
     def watched(cache, keys):
         slots = fetch(cache, keys)
-        if cache.rows.shape[1] == width:
+        if cache.fill.__name__ == "fill":  # the edges' cache, not one of the calibrator's
             distinct.update(keys.flatten().tolist())
         return slots
 

@@ -20,6 +20,7 @@ GRAPHS = (NELL, FB237, FB15K)
 Q2B = ("FB15k-237-q2b", "NELL-q2b")
 METHODS = {
     "Var2Vec": ("var2vec", ""),
+    "Var2Vec, `composed`": ("var2vec", "message=composed"),
     "Var2Vec, the paper's W": ("var2vec", "message=matrix"),
     "CQD-CO": ("cqd-co", ""),
     "CQD-Beam": ("cqd-beam", ""),

@@ -203,6 +203,7 @@ def evaluate(
     """Print the papers' table for a benchmark. Without --model, one is trained first."""
     import qgraph
     from qgraph import distributed, methods
+    from qgraph.methods.messages import MESSAGES
 
     options = _options(option)
     methods.check(method, options)
@@ -214,7 +215,7 @@ def evaluate(
             loaded = qgraph.Model.load(model, device)
         else:
             log.info("no --model was given, so one is trained on %s", data)
-            wanted = [options["message"]] if "message" in options else []
+            wanted = [name for name in MESSAGES if name == options.get("message")]
             loaded = qgraph.train(benchmark.kg, device=device, seed=seed, messages=wanted)
         report = qgraph.evaluate(
             loaded, queries, method, recorded=recorded, progress=True, **options

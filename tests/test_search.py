@@ -18,7 +18,9 @@ from reference import (
 from qgraph import QueryError
 from qgraph.methods import boolean, traversal
 from qgraph.predictors import SCORERS
+from qgraph.query.batch import to_families
 from qgraph.query.formula import Atom, Query, Var
+from qgraph.query.plan import plan
 from qgraph.query.text import to_text
 
 N = 7
@@ -91,9 +93,6 @@ def test_cut_variables_take_one_binding_in_any_query(t_norm):
     assert_enumerated(model.score(batch, "cqd-beam", **options), batch, edges, None, t_norm)
 
     # The same traversal, given the queries that beam search itself refuses.
-    from qgraph.query.batch import to_families
-    from qgraph.query.plan import plan
-
     batch, beam = queries(any_query, 150, 3), model.method("cqd-beam", **options)
     families = [f.at(plan(f.shape)) for f in to_families(batch)]
     scores = beam.evaluate(families)[torch.cat([f.ids for f in families]).argsort()]

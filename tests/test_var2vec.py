@@ -5,14 +5,14 @@ from functools import reduce
 import numpy as np
 import pytest
 import torch
-from reference import LOGICS, admissible_query, queries, random_model, tree_query
+from reference import LOGICS, adjacency, admissible_query, queries, random_model, tree_query
 
 from qgraph import ModelError, QueryError
 from qgraph.methods.messages import MESSAGES
 from qgraph.methods.var2vec import Var2VecConv
 from qgraph.predictors import SCORERS
 from qgraph.query.batch import to_families
-from qgraph.query.formula import And, Atom, Exists, Not, Var, atoms
+from qgraph.query.formula import And, Atom, Exists, Not, Query, Var, atoms
 from qgraph.query.shape import encode
 from qgraph.query.text import to_text
 from qgraph.training.messages import fit_message
@@ -53,14 +53,27 @@ def test_example_0_1_by_hand():
 def recursive_score(model, query, t_norm, normalisation, message, strictness):
     predictor, scorer = model.predictor, model.predictor.scorer
     both, either = LOGICS[t_norm]
+    facts = torch.tensor(adjacency(model)).float()
 
     def vector(term):
         if not isinstance(term, Var):
             return predictor.entities[term]
         entering = [atom for atom in atoms(query.body) if atom.tail == term]
-        heads = torch.stack([vector(atom.head) for atom in entering])
-        relations = torch.tensor([atom.relation for atom in entering])
-        return model.messages[message](predictor, heads, relations).mean(0)
+        return torch.stack([send(atom.head, atom.relation) for atom in entering]).mean(0)
+
+    def send(term, relation):
+        function = model.messages[message.replace("grounded", "composed")]
+        guess = function(predictor, vector(term)[None], torch.tensor([relation]))[0]
+        if message != "grounded":
+            return guess
+        if not isinstance(term, Var) and facts[relation, term].any():
+            weight = facts[relation, term] * facts.sum((0, 2))
+            guess = 0.3 * guess + 0.7 * (weight / weight.sum()) @ predictor.entities
+        if not scorer.linear:
+            return guess
+        blocks = guess.view(scorer.components, -1)
+        evened = (blocks / blocks.norm(dim=0) ** 0.6).flatten()
+        return evened * guess.norm() / evened.norm()
 
     def sigma(formula):
         if isinstance(formula, Atom):
@@ -89,6 +102,8 @@ def recursive_score(model, query, t_norm, normalisation, message, strictness):
     [
         ("complex", "product", "softmax", "composed", 1),
         ("complex", "product", "peak", "matrix", 4),
+        ("complex", "product", "peak", "grounded", 1),
+        ("transe", "product", "peak", "grounded", 1),
         ("distmult", "godel", "minmax", "composed", 1),
         ("quate", "lukasiewicz", "sigmoid", "matrix", 1),
         ("transe", "product", "softmax", "composed", 3),
@@ -128,8 +143,6 @@ def test_shortcuts_keep_the_order_of_score(scorer, t_norm, normalisation):
 def test_an_atom_written_backwards_is_the_inverse_relation(model):
     backwards = model.score("?x : r0(?y, e1) and r1(?x, ?y)", "var2vec")
     y, x = Var("y"), Var("x")
-    from qgraph.query.formula import Query
-
     forwards = model.score(Query(x, And((Atom(1, 1, y), Atom(3, y, x)))), "var2vec")
     torch.testing.assert_close(backwards, forwards)
 
@@ -144,7 +157,9 @@ def test_equation_3_is_torch_scatters_mean(model):
         inputs @ function.weights[0].T + function.biases[0], target, 0
     )
     layer = Var2VecConv(model.predictor, function)
-    torch.testing.assert_close(layer(x, torch.stack([source, target]), relation, 4), expected)
+    torch.testing.assert_close(
+        layer(x, torch.full((9,), -1), torch.stack([source, target]), relation, 4), expected
+    )
 
 
 @pytest.mark.parametrize("name", MESSAGES)

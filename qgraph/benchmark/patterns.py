@@ -88,14 +88,15 @@ def to_query(structure: Structure, leaves: Sequence[int]) -> Query:
             branches = zip(part[: len(part) - union], ids, strict=False)
             return (Or if union else And)(tuple(build(p, i, target) for p, i in branches))
         start, (*before, last) = part[0], part[1]
-        shorter = ((start, tuple(before)), (ids[0], ids[1][:-1])) if before else (start, ids[0])
+        inner = (start, tuple(before)) if before else start
+        inner_ids = (ids[0], ids[1][:-1]) if before else ids[0]
         if last == "n":
-            return Not(build(*shorter, target))
+            return Not(build(inner, inner_ids, target))
         source: Term = ids[0] if start == "e" and not before else next(fresh)
         atom = Atom(ids[1][-1], source, target)
         if not isinstance(source, Var):
             return atom
-        return Exists((source,), And((build(*shorter, source), atom)))
+        return Exists((source,), And((build(inner, inner_ids, source), atom)))
 
     answer = Var("x")
     return Query(answer, build(structure, fill(structure, iter(leaves)), answer))

@@ -77,6 +77,12 @@ class FactIndex:
         return owner, self.tails.index_select(0, edge)
 
     @cached_property
+    def tails_by_degree(self) -> Tensor:
+        """``[edges]``: ``tails`` with those of each pair in order of falling degree."""
+        pair = torch.repeat_interleave(self.pair_ptr.diff()).mul_(int(self.degree.max()) + 1)
+        return self.tails[pair.sub_(self.degree[self.tails]).argsort(stable=True)]
+
+    @cached_property
     def _keys(self) -> Tensor:
         return (self.pairs * self.num_entities).repeat_interleave(self.pair_ptr.diff()) + self.tails
 

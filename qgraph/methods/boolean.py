@@ -26,12 +26,12 @@ BLOCK_MEMBERS = 2**21
 class Bindings(NamedTuple):
     """Entities for the cut variables of some families, ordered by the query that they serve.
 
-    Each field is ``[bindings]``. ``owner`` is that query's row, and ``count`` its number of them.
+    Each field is ``[bindings]``. ``owner`` is that query's row, and ``among`` its number of them.
     """
 
     owner: Tensor
     entity: Tensor
-    count: Tensor
+    among: Tensor
 
     @classmethod
     def of(cls, owner: Tensor, entity: Tensor) -> Bindings:
@@ -45,7 +45,7 @@ class Bindings(NamedTuple):
         """The body of each cut, once for each binding."""
         bodies = select(families, self.owner)
         sizes = [body.size for body in bodies]
-        pieces = zip(bodies, self.entity.split(sizes), self.count.split(sizes), strict=True)
+        pieces = zip(bodies, self.entity.split(sizes), self.among.split(sizes), strict=True)
         for body, entity, count in pieces:
             body.entities[:, body.step.node] = entity
             body.share.mul_(count)

@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 CEILING = 0.9999
 """No predicted edge scores more, so that 1 always means recorded."""
 
-_TAIL_CACHE_MB = 256
+_TAIL_CACHE_MB = 512
+_PIECE = 2**15  # entities that pass through a network together
 
 
 class Term(nn.Module):
@@ -64,7 +65,7 @@ class Calibrator(nn.Module):
         return Rules(self.rule_keys, self.rule_confidence) if self.linked else None
 
     def row(self, features: Tensor, head: Tensor, relations: Tensor) -> tuple[Tensor, Tensor]:
-        """Slope and shift ``[n]``. ``head`` has the head's features as a tail of the inverse."""
+        """Slope and shift ``[n]``. ``head`` is ``[n, ENTITY_FEATURES]``."""
         slope, shift = self.row_term(torch.cat([features, head], 1), relations).unbind(1)
         return (slope / 2).exp(), shift + _kind_prior(head) - 1
 
@@ -88,33 +89,28 @@ class LearnedEdges:
     def __init__(self, model: Model, index: FactIndex) -> None:
         self.predictor, self.calibrator = model.predictor, model.calibrator
         self.evidence, self.width = Evidence(index), index.num_entities
-        size = self.width * (1 + ENTITY_FEATURES)
-        self.tails = RowCache(self._describe, self.predictor.entities, size, _TAIL_CACHE_MB)
+        self.tails = RowCache(self._tail_terms, self.predictor.entities, self.width, _TAIL_CACHE_MB)
 
-    def _describe(self, relations: Tensor, out: Tensor) -> None:
-        """Each relation's tail term for all entities, followed by their features."""
+    def _tail_terms(self, relations: Tensor, out: Tensor) -> None:
         for position, relation in enumerate(relations.tolist()):
-            features = self.evidence.tails(relation)
-            term = self.calibrator.tail(features, relations[position : position + 1])
-            term.masked_fill_(self.evidence.misfits(relation), -torch.inf)
-            torch.cat([term, features.flatten()], out=out[position])
+            for features, part in zip(
+                self.evidence.tails(relation).split(_PIECE),
+                out[position].split(_PIECE),
+                strict=True,
+            ):
+                part.copy_(self.calibrator.tail(features, relations[position : position + 1]))
+            out[position].masked_fill_(self.evidence.misfits(relation), -torch.inf)
 
     def __call__(self, heads: Tensor, relations: Tensor, out: Tensor) -> None:
         rows = self.evidence.rows(self.predictor(heads, relations, out), heads, relations)
-        described = self.tails.rows[:, self.width :].unflatten(1, (self.width, ENTITY_FEATURES))
-        head = torch.cat(
-            [
-                described[at[:, 0], heads[part]]
-                for part, _, at in self.tails.tiles(relations[:, None] ^ 1)
-            ]
-        )
+        head = self.evidence.heads(heads, relations)
         slope, shift = self.calibrator.row(rows.features, head, relations)
         out.mul_(slope[:, None]).add_(shift[:, None])
         distinct, counts = relations.unique_consecutive(return_counts=True)
         runs = iter(out.split(counts.tolist()))
         for _, _, slots in self.tails.tiles(distinct[:, None]):
             for slot in slots[:, 0].tolist():
-                next(runs).add_(self.tails.rows[slot, : self.width])
+                next(runs).add_(self.tails.rows[slot])
         links = self.evidence.links(heads, relations, self.calibrator.rules)
         term = self.calibrator.link(links.features, relations[links.row])
         out.view(-1).index_add_(0, links.position, term.index_select(0, links.group))

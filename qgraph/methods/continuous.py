@@ -55,7 +55,7 @@ class Continuous(VectorMethod):
         at_least(0, steps=self.steps, learning_rate=self.learning_rate, n3=self.n3)
         self.objective = _Objective(self.predictor, Logic.named(self.t_norm), "sigmoid")
 
-    def embed(self, families: list[Family], x: Tensor) -> None:
+    def embed(self, families: list[Family], x: Tensor, entities: Tensor) -> None:
         active = []
         for family in families:
             shape = family.shape

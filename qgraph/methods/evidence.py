@@ -6,12 +6,14 @@ import torch
 from torch import Tensor
 
 from qgraph.kg.index import FactIndex
+from qgraph.methods.cache import RowCache
 from qgraph.tensors import locate, spans
 
 ENTITY_FEATURES = 6
 ROW_FEATURES = 8
 LINK_FEATURES = 3
 _EXCLUDED = -1e4
+_SHARED_MB = 64
 
 
 class Rules(NamedTuple):
@@ -72,42 +74,63 @@ class Links(NamedTuple):
 
 
 class Evidence:
+    """An entity's *roles* are the relations that it is a head of. It is of the right kind for a
+    relation if the entities that share its roles often have that one too.
+    """
+
     def __init__(self, index: FactIndex) -> None:
         self.index, self.width = index, index.num_entities
         self.pair_relation, self.pair_head = index.pairs // self.width, index.pairs % self.width
         self.roles = index.head_ptr.diff().float()
+        self.holders = index.relation_ptr.diff().float()
         self.log_degree = index.degree.float().log1p()
+        self.shared = RowCache(self._count_shared, self.roles, index.num_relations, _SHARED_MB)
 
-    def _overlap(self, relation: int) -> tuple[Tensor, Tensor]:
-        """How often each entity is a tail of ``relation``, ``[entities]``, and how many of those
-        tails have each other role, ``[relations]``.
+    def _pairs(self, role: int) -> slice:
+        return slice(*self.index.relation_ptr[role : role + 2].tolist())
 
-        An entity's *roles* are the relations that it is a head of.
-        """
-        index = self.index
-        own = slice(*index.relation_ptr[(relation ^ 1) : (relation ^ 1) + 2].tolist())
-        members, count = self.pair_head[own], self.roles.new_zeros(self.width)
-        count[members] = (index.pair_ptr[1:][own] - index.pair_ptr[own]).float()
-        roles = self.pair_relation[index.pairs_from(members)[1]]
-        return count, torch.bincount(roles, minlength=index.num_relations)
+    def _count_shared(self, roles: Tensor, out: Tensor) -> None:
+        """For each of ``roles``, how many of its holders have each role."""
+        for position, role in enumerate(roles.tolist()):
+            others = self.pair_relation[self.index.pairs_from(self.pair_head[self._pairs(role)])[1]]
+            out[position] = torch.bincount(others, minlength=len(self.holders))
 
-    def _over_roles(self, values: Tensor, reduce: str) -> Tensor:
-        """``[entities]``: the ``sum`` or ``amax`` of ``values`` ``[relations]`` over its roles."""
-        votes = values.index_select(0, self.pair_relation)
-        return torch.zeros_like(self.roles).scatter_reduce_(0, self.pair_head, votes, reduce)
+    def _shared_with(self, roles: Tensor) -> Tensor:
+        return self.shared.gather(roles, self.roles.new_empty(len(roles), len(self.holders)))
+
+    def _overlap(self, roles: Tensor) -> Tensor:
+        """``[n, relations]``: the share of each other role's holders who have ``roles`` ``[n]``."""
+        return self._shared_with(roles).div_(self.holders + 1).scatter_(1, roles[:, None], 0.0)
+
+    def _features(
+        self, entities: Tensor | slice, count: Tensor, owner: Tensor, votes: Tensor
+    ) -> Tensor:
+        """``count`` has the entities' edges in a role, and ``votes`` its overlap with theirs."""
+        roles = self.roles[entities]
+        mean = torch.zeros_like(roles).index_add_(0, owner, votes) / roles.clamp(min=1)
+        best = torch.zeros_like(roles).scatter_reduce_(0, owner, votes, "amax")
+        kinds = [(kind + 1e-4).log() / 4 + 1 for kind in (mean, best)]
+        degree = self.log_degree[entities] / 2 - 1
+        return torch.stack([*kinds, count.log1p(), count == 0, degree, roles.log1p() - 1], 1)
+
+    def heads(self, heads: Tensor, relations: Tensor) -> Tensor:
+        """``[n, ENTITY_FEATURES]``: how well ``heads`` suit their ``relations``, both ``[n]``."""
+        owner, pair = self.index.pairs_from(heads)
+        votes = self._overlap(relations)[owner, self.pair_relation[pair]]
+        return self._features(
+            heads, self.index.edges_from(heads, relations)[1].float(), owner, votes
+        )
 
     def tails(self, relation: int) -> Tensor:
-        """``[entities, ENTITY_FEATURES]``: how well each entity suits being a tail of ``relation``.
-
-        It is of the right kind if the entities that share its roles are often such tails.
-        """
-        count, shared = self._overlap(relation)
-        overlap = shared / (self.index.relation_ptr.diff() + 1)
-        overlap[relation ^ 1] = 0
-        mean = self._over_roles(overlap, "sum") / self.roles.clamp(min=1)
-        kinds = [(kind + 1e-4).log() / 4 + 1 for kind in (mean, self._over_roles(overlap, "amax"))]
-        degree = self.log_degree / 2 - 1
-        return torch.stack([*kinds, count.log1p(), count == 0, degree, self.roles.log1p() - 1], 1)
+        """``[entities, ENTITY_FEATURES]``: the same for every entity as a tail of ``relation``."""
+        own, ptr, count = (
+            self._pairs(relation ^ 1),
+            self.index.pair_ptr,
+            torch.zeros_like(self.roles),
+        )
+        count[self.pair_head[own]] = (ptr[1:][own] - ptr[own]).float()
+        votes = self._overlap(ptr.new_tensor([relation ^ 1]))[0].index_select(0, self.pair_relation)
+        return self._features(slice(None), count, self.pair_head, votes)
 
     def misfits(self, relation: int) -> Tensor:
         """``[entities]``: those that are plainly of the wrong kind for a tail of ``relation``.
@@ -115,10 +138,14 @@ class Evidence:
         Each of their roles comes with such tails less than a tenth as often as chance would have
         it, among enough entities to tell.
         """
-        _, shared = self._overlap(relation)
-        expected = self.index.relation_ptr.diff() * (shared[relation ^ 1] / self.width)
-        lift = self._over_roles((shared + 0.2) / (expected + 0.2), "amax")
-        return (lift < 0.1) & (self.roles > 0)
+        shared = self._shared_with(self.pair_head.new_tensor([relation ^ 1]))[0]
+        expected = self.holders * (shared[relation ^ 1] / self.width)
+        fits = (
+            ((shared + 0.2) / (expected + 0.2) >= 0.1).float().index_select(0, self.pair_relation)
+        )
+        return (torch.zeros_like(self.roles).index_add_(0, self.pair_head, fits) == 0) & (
+            self.roles > 0
+        )
 
     def rows(self, raw: Tensor, heads: Tensor, relations: Tensor) -> Rows:
         """Read the predictor's ``raw`` scores ``[n, entities]``, which are overwritten."""

@@ -153,7 +153,7 @@ class Prover:
             place, binding, score = place[kept], binding[kept], score[kept]
         pairs = []
         for y in binding.unique():
-            one = Bindings(bindings.owner[:1], y[None], bindings.count[:1])
+            one = Bindings(bindings.owner[:1], y[None], bindings.among[:1])
             served = [entities[at] for at in place[binding == y].tolist()]
             with search.scratch.frame() if isinstance(search, Traversal) else nullcontext():
                 after = Prover(search, one.bodies(families)[0], self.count).prove(served)

@@ -92,14 +92,17 @@ class VectorMethod(Method):
         self.atoms = VectorAtoms(self.predictor, logic, self.normalisation)
 
     @abstractmethod
-    def embed(self, families: list[Family], x: Tensor) -> None:
-        """Write the variables' vectors into ``x`` ``[nodes, dim]``, which holds the anchors'."""
+    def embed(self, families: list[Family], x: Tensor, entities: Tensor) -> None:
+        """Write the variables' vectors into ``x`` ``[nodes, dim]``, which holds the anchors'.
+
+        The other two arguments are what :func:`number_nodes` gives.
+        """
 
     def vectors(self, families: list[Family]) -> tuple[list[Family], Tensor]:
         """The families as :func:`number_nodes` gives them, and every node's vector."""
         numbered, entities = number_nodes(families)
         x = self.predictor.entities.index_select(0, entities.clamp(min=0))
-        self.embed(numbered, x)
+        self.embed(numbered, x, entities)
         return numbered, x
 
     def evaluate(self, families: list[Family]) -> Tensor:

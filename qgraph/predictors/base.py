@@ -39,14 +39,15 @@ class Scorer(ABC):
 
     def n3(self, vectors: Tensor) -> Tensor:
         """The N3 penalty ``[n]`` of ``vectors`` ``[n, dim]``: the sum of the cubed moduli."""
-        return self._squared_moduli(vectors).pow(1.5).sum(-1)
+        return self.squared_moduli(vectors).pow(1.5).sum(-1)
 
     def n3_gradient(self, vectors: Tensor, weight: Tensor) -> Tensor:
         """The gradient ``[n, dim]`` of :meth:`n3` times ``weight`` ``[n]``, without autograd."""
-        factor = self._squared_moduli(vectors).sqrt_().mul_(3 * weight[:, None])
+        factor = self.squared_moduli(vectors).sqrt_().mul_(3 * weight[:, None])
         return (vectors.unflatten(1, (self.components, -1)) * factor[:, None]).flatten(1)
 
-    def _squared_moduli(self, vectors: Tensor) -> Tensor:
+    def squared_moduli(self, vectors: Tensor) -> Tensor:
+        """``[..., dim / components]`` for ``vectors`` ``[..., dim]``."""
         first, *others = vectors.chunk(self.components, -1)
         squares = first * first
         for part in others:

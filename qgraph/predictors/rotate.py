@@ -20,5 +20,5 @@ class RotatE(DistanceScorer):
         return self.margin - (lengths - 2 * cross).clamp(min=1e-12).sqrt()
 
     def _rotation(self, relation: Tensor) -> Tensor:
-        scale = self._squared_moduli(relation).clamp(min=1e-20).rsqrt()
+        scale = self.squared_moduli(relation).clamp(min=1e-20).rsqrt()
         return relation * torch.cat([scale, scale], -1)

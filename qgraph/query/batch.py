@@ -70,7 +70,7 @@ class QueryBatch(Batch):
         items = [queries] if isinstance(queries, Data | str | Query) else list(queries)
         if not any(isinstance(item, Data) for item in items):
             return cls.from_families(_gather([encode(q, vocabulary) for q in items]), fingerprint)
-        graphs = []
+        graphs: list[Data] = []
         for item in items:
             item = item if isinstance(item, Data) else cls.from_queries(item, vocabulary)
             graphs += item.to_data_list() if isinstance(item, Batch) else [item]

@@ -1,0 +1,60 @@
+"""The manual's examples run, and what earlier releases saved still opens."""
+
+import json
+import re
+import sys
+import types
+from pathlib import Path
+
+import pytest
+import torch
+
+import qgraph
+from qgraph.methods import METHODS
+from qgraph.predictors import SCORERS
+
+ROOT = Path(__file__).parents[1]
+
+
+def run_examples(page, monkeypatch):
+    module = types.ModuleType("example")
+    monkeypatch.setitem(sys.modules, "example", module)
+    for code in re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.S):
+        exec(code, vars(module))
+    return module
+
+
+def test_the_python_page(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    example = run_examples("docs/python.md", monkeypatch)
+    assert example.scores.shape == (100, 908) and example.answers[0].known
+
+
+def test_the_page_on_extending(monkeypatch):
+    monkeypatch.setitem(SCORERS, "shifted", None)
+    monkeypatch.setitem(METHODS, "cautious", None)
+    run_examples("docs/extending.md", monkeypatch)
+    model = qgraph.train([("a", "r", "b"), ("b", "r", "c")], scorer="shifted", dim=4, epochs=1)
+    raw = model.predictor(torch.tensor([0]), torch.tensor([0]))
+    torch.testing.assert_close(
+        model.score("?x : r(a, ?x)", "cautious", offset=1), (raw - 1).sigmoid()
+    )
+
+
+@pytest.mark.parametrize("page", ["README.md", *sorted(ROOT.glob("docs/*.md"))], ids=str)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!http|#)([^)#]+)", (ROOT / page).read_text("utf-8"))
+    assert [target for target in targets if not ((ROOT / page).parent / target).exists()] == []
+
+
+def test_a_model_of_format_1_opens_whole():
+    """The folder and its scores were written by the first release, and must never be rewritten."""
+    folder = ROOT / "tests" / "format-1"
+    model, saved = (
+        qgraph.Model.load(folder, "cpu"),
+        json.loads((folder / "scores.json").read_text()),
+    )
+    assert model.vocabulary.entities.labels == {"e0": "Zero"}
+    for row in saved:
+        scores = model.score(row["query"], row["method"], **row["options"])[0]
+        assert scores.tolist() == pytest.approx(row["scores"], rel=1e-3, abs=1e-7)
