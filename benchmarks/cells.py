@@ -10,6 +10,7 @@ import torch
 from common import hardware, now
 
 import qgraph
+from qgraph.cli import parse_options
 from qgraph.methods.messages import MESSAGES
 from qgraph.training.calibrator import collect, fit_calibrator
 from qgraph.training.messages import fit_message
@@ -19,7 +20,7 @@ BINS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1)
 
 
 class Cell(NamedTuple):
-    """``variant`` is an option as ``key=value``, or ``unlinked``. ``reliability`` is a method."""
+    """``variant`` is options as ``key=value``, or ``unlinked``. ``reliability`` is a method."""
 
     data: str
     dim: int
@@ -72,7 +73,7 @@ def compute(cell, limit, folder, device):
         index = model.graph.index().to(model.device)
         parts[3] = fit_calibrator(model.predictor, index, model.graph.valid, linked=False)
     elif cell.variant:
-        options = dict([cell.variant.split("=")])
+        options = parse_options(cell.variant.split(","))
     if (name := options.get("message")) in MESSAGES and name not in model.messages:
         index, start = model.graph.index().to(model.device), now()
         parts[2][name] = fit_message(model.predictor, index, MESSAGES[name])

@@ -24,7 +24,7 @@ METHODS = {
     "Var2Vec, the paper's W": ("var2vec", "message=matrix"),
     "CQD-CO": ("cqd-co", ""),
     "CQD-Beam": ("cqd-beam", ""),
-    "propagate, QTO's rule": ("propagate", "calibration=qto"),
+    "propagate, QTO's rule": ("propagate", "calibration=qto,strictness=4"),
     "propagate": ("propagate", ""),
 }
 

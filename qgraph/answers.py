@@ -119,7 +119,7 @@ class Answer:
 
     def to_dict(self) -> dict[str, Any]:
         others = [{"score": w.score, **w.to_dict()} for w in self.witnesses[1:]]
-        best = self.witness.to_dict() if self.witness else {}
+        best = shown.to_dict() if (shown := self.witness or self.proof) else {}
         best |= {"proof": self.proof.to_dict()} if self.proof else {}
         return self.fields() | best | ({"other_witnesses": others} if others else {})
 

@@ -54,7 +54,7 @@ def _given(**values: Any) -> dict[str, Any]:
     return {key: value for key, value in values.items() if value is not None}
 
 
-def _options(pairs: list[str] | None) -> dict[str, Any]:
+def parse_options(pairs: list[str] | None) -> dict[str, Any]:
     options: dict[str, Any] = {}
     for pair in pairs or ():
         key, equals, value = pair.replace(" ", "").partition("=")
@@ -178,7 +178,7 @@ def ask(
     lines = questions.read(file) if file else [(1, query or "")]
     loaded: Model = Model.load(model, device) if model else Model.embedded(device)
     settings = {"method": method, "top": top, "explain": witnesses or explain, "new": new}
-    settings |= {"options": _options(option)}
+    settings |= {"options": parse_options(option)}
     if file or as_csv:
         questions.answer_all(loaded, lines, sys.stdout, as_csv, settings)
     else:
@@ -188,7 +188,7 @@ def ask(
 
 @app.command("eval")
 def evaluate(
-    data: Annotated[str, Option(help="A benchmark's name or folder.")] = "countries",
+    data: Annotated[str | None, Option(help="A benchmark. [default: the embedded one]")] = None,
     model: ModelFolder = None,
     method: Method = "var2vec",
     split: Annotated[str, Option(help="test or valid.")] = "test",
@@ -203,18 +203,19 @@ def evaluate(
     """Print the papers' table for a benchmark. Without --model, one is trained first."""
     import qgraph
     from qgraph import distributed, methods
+    from qgraph.benchmark.download import EMBEDDED
     from qgraph.methods.messages import MESSAGES
 
-    options = _options(option)
+    options = parse_options(option)
     methods.check(method, options)
     with distributed.joined(device) as device:
         with distributed.first_goes_first():
-            benchmark = qgraph.Benchmark.load(data)
+            benchmark = qgraph.Benchmark.load(EMBEDDED if data is None else data)
         queries = benchmark.queries(split, patterns, limit, seed)
         if model:
             loaded = qgraph.Model.load(model, device)
         else:
-            log.info("no --model was given, so one is trained on %s", data)
+            log.info("no --model was given, so one is trained on %s", benchmark.path.name)
             wanted = [name for name in MESSAGES if name == options.get("message")]
             loaded = qgraph.train(benchmark.kg, device=device, seed=seed, messages=wanted)
         report = qgraph.evaluate(
@@ -273,6 +274,8 @@ def main(arguments: list[str] | None = None) -> None:
     log.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
     try:
         app(arguments, prog_name="qgraph")
-    except (QGraphError, OSError, MemoryError) as error:
+    except (QGraphError, OSError, MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and "allocate" not in str(error):  # how torch runs out
+            raise
         print(f"error: {printable_lines(str(error) or 'out of memory')}", file=sys.stderr)
         sys.exit(1)

@@ -208,7 +208,7 @@ class Model:
         """A model of the embedded graph. It is trained once and kept in the user's cache."""
         from qgraph.training.pipeline import train
 
-        folder = cache_folder() / f"{EMBEDDED}-model-{__version__}"
+        folder = cache_folder() / f"{EMBEDDED.name}-model-{__version__}"
         with suppress(ModelError):
             return cls.load(folder, device)
         model = train(EMBEDDED, device=device)

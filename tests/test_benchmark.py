@@ -22,7 +22,7 @@ from qgraph.benchmark.metrics import Ranker
 from qgraph.benchmark.patterns import NEGATED, PATTERNS, flatten, to_query
 from qgraph.benchmark.sampler import sample
 from qgraph.methods.sets import Sets
-from qgraph.tensors import largest
+from qgraph.tensors import dot_all, largest
 from qgraph.training.pipeline import complete
 
 
@@ -256,3 +256,12 @@ def test_exact_gives_the_official_query2box_hard_answers(name):
     derived = difference(answers(chosen.stage.after, chosen.families), chosen.easy)
     assert chosen.origin == "official" and len(chosen) > 49_000
     assert torch.equal(derived.keys, chosen.hard.keys)
+
+
+@pytest.mark.parametrize(("rows", "entities"), [(1, 5), (3, 512), (7, 1300), (0, 600)])
+def test_the_tiled_product_is_the_plain_one(rows, entities):
+    generator = torch.Generator().manual_seed(0)
+    queries, table = (torch.randn(n, 6, generator=generator) for n in (rows, entities))
+    torch.testing.assert_close(
+        dot_all(queries, table, torch.empty(rows, entities)), queries @ table.T
+    )

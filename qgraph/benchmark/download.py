@@ -10,7 +10,10 @@ import platformdirs
 
 from qgraph.errors import DataError
 
-EMBEDDED = "countries"
+_PACKAGE = Path(__file__).resolve().parents[1]  # a wheel has datasets/ inside, a clone beside it
+EMBEDDED = (
+    _PACKAGE if (_PACKAGE / "datasets").is_dir() else _PACKAGE.parent
+) / "datasets/countries"
 ARCHIVE_URL = "http://snap.stanford.edu/betae/KG_data.zip"
 ARCHIVE_HASH = "md5:d54f92e2e6a64d7f525b8fe366ab3f50"
 _RECEIPT = "downloaded.txt"
@@ -29,16 +32,14 @@ def locate(source: str | Path) -> Path:
         raise DataError("the name of the data is empty")
     if os.path.exists(path):
         return path
-    if name == EMBEDDED:
-        package = Path(__file__).parents[1]  # a wheel holds datasets/ inside it, a clone beside it
-        home = package if (package / "datasets").is_dir() else package.parent
-        return home / "datasets" / EMBEDDED
+    if name == EMBEDDED.name:
+        return EMBEDDED
     root = Path(os.environ.get("QGRAPH_DATA") or cache_folder()).expanduser()
     if not os.path.exists(root / name):
         if name not in OFFICIAL:
             raise DataError(
                 f"{name} is no file or folder, here or in {root}, and none of the benchmarks "
-                f"{', '.join((EMBEDDED, *OFFICIAL))}"
+                f"{', '.join((EMBEDDED.name, *OFFICIAL))}"
             )
         _download(name, root)
     return root / name

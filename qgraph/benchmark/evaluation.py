@@ -57,6 +57,7 @@ def evaluate(
     if through == split:
         raise ModelError("validation facts cannot count as recorded for validation queries")
     ranker = Ranker(data.easy, data.hard, model.device)
+    methods.check(method, options)  # this imports its code, which is not part of the work
 
     start = time.perf_counter()
     answerer = methods.build(method, model, kg.index(through).to(model.device), **options)

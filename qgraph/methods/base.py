@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 def block_rows(num_entities: int, device: torch.device) -> int:
     """How many rows of scores to work on at once: enough for an efficient product, and no more."""
-    rows, scores = (256, 2**24) if device.type == "cpu" else (4096, 2**27)
+    rows, scores = (512, 2**24) if device.type == "cpu" else (4096, 2**27)
     return max(min(rows, scores // num_entities), 8)
 
 

@@ -22,9 +22,9 @@ class RowCache:
     ) -> None:
         """``fill(keys, out)`` writes the rows ``[n, width]`` of ``keys`` ``[n]``."""
         self.fill = fill
-        self.capacity = max(int(megabytes * 2**20) // (width * like.element_size()), 1)
+        self.capacity = max(int(min(megabytes, 2**30) * 2**20) // (width * like.element_size()), 1)
         self.rows = like.new_empty(self.capacity, width)
-        self.batch = max(min(2**25 // width, 256), 1)
+        self.batch = max(min(2**25 // width, 512), 1)
         self.slots: dict[int, int] = {}
         self.computed = 0
 

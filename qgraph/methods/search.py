@@ -115,7 +115,7 @@ class Propagate(Search):
     """
 
     name = "propagate"
-    strictness: float = 1.0
+    strictness: float = 8.0
     calibration: str = "learned"
     prune: float = 1e-4
 

@@ -5,6 +5,8 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor, nn
 
+from qgraph.tensors import dot_all
+
 
 class Scorer(ABC):
     """Scores a fact by composing its head and relation into a vector and matching the tail to it.
@@ -31,7 +33,7 @@ class Scorer(ABC):
 
     def match(self, query: Tensor, tails: Tensor, out: Tensor | None = None) -> Tensor:
         """Scores ``[n, m]`` of all ``tails`` ``[m, dim]`` for each ``query`` ``[n, dim]``."""
-        return torch.mm(query, tails.T, out=out)
+        return query @ tails.T if out is None else dot_all(query, tails, out)
 
     def match_pairs(self, query: Tensor, tail: Tensor) -> Tensor:
         """Scores ``[n]`` of each ``tail`` ``[n, dim]`` for its own ``query`` ``[n, dim]``."""
@@ -107,4 +109,6 @@ class LinkPredictor(nn.Module):
 
     def forward(self, heads: Tensor, relations: Tensor, out: Tensor | None = None) -> Tensor:
         """Raw scores ``[n, entities]`` of every tail for ``heads`` and ``relations`` ``[n]``."""
+        if out is None:
+            out = self.entities.new_empty(len(heads), len(self.entities))
         return self.scorer.match(self.query(heads, relations), self.entities, out)
