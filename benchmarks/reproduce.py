@@ -7,6 +7,7 @@ Finished cells are lines of benchmarks/results.jsonl. Delete a line to compute i
 
 import argparse
 import re
+from itertools import product
 from pathlib import Path
 
 import published
@@ -123,33 +124,24 @@ class Page:
         return self._table(rows)
 
     def figure_4(self):
+        def each(row):
+            return row["seconds"] / sum(found["queries"] for found in row["patterns"].values())
+
+        fitted = {"var2vec": "composed", "cqd-co": "", "cqd-beam": "", "propagate": "calibrator"}
         rows = []
-        for method, fitted in (
-            ("var2vec", "composed"),
-            ("cqd-co", ""),
-            ("cqd-beam", ""),
-            ("propagate", "calibrator"),
-        ):
-            for row, base in zip(
-                self._find(FB15K, method), self._find(FB15K, "var2vec"), strict=False
-            ):
-                training = row["training"]["predictor"] + row["training"].get(fitted, 0)
-                each, least = (
-                    r["seconds"] / sum(p["queries"] for p in r["patterns"].values())
-                    for r in (row, base)
+        for data, dim, method in product((FB15K, FB237), self.dims, fitted):
+            row, base = (self.done.get(Cell(data, dim, name).key) for name in (method, "var2vec"))
+            if row and base and Cell(data, dim, "cqd-co").key in self.done:
+                training = row["training"]["predictor"] + row["training"].get(fitted[method], 0)
+                times = (
+                    f"{training:.0f}",
+                    f"{1000 * each(row):.2f}",
+                    f"{each(row) / each(base):.1f}",
                 )
-                paper = published.FIGURE_4.get(method, "-")
-                rows.append(
-                    [
-                        method,
-                        row["dim"],
-                        f"{training:.0f}",
-                        f"{1000 * each:.2f}",
-                        f"{each / least:.1f}",
-                        paper,
-                    ]
-                )
-        return markdown(["", "dim", "training, s", "ms a query", "× Var2Vec", "published"], rows)
+                paper = published.FIGURE_4.get(method, "-") if data == FB15K else "-"
+                rows.append([data, method, dim, *times, paper])
+        header = ["", "", "dim", "training, s", "ms a query", "× Var2Vec", "published"]
+        return markdown(header, rows)
 
     def reliability(self):
         parts = []

@@ -59,11 +59,20 @@ def train(kg, args, device):
     del table
     index = kg.index()
     for scorer in args.scorers.split(",") if args.scorers else ():
-        settings = Settings(scorer, args.dim, epochs=1).completed(kg, index, device)
+        settings = Settings(scorer, args.dim, epochs=1, negatives=args.negatives).completed(
+            kg, index, device
+        )
         trainer = Trainer(kg, index.to(device), settings, None)
         timed(f"one epoch of {scorer}", lambda trainer=trainer: trainer.run(False), floor)
     del index
-    options = {"dim": args.dim, "epochs": args.epochs, "device": device, "progress": False}
+    options = {
+        "dim": args.dim,
+        "negatives": args.negatives,
+        "epochs": args.epochs,
+        "device": device,
+        "out": args.out,
+        "progress": False,
+    }
     model = timed("qgraph.train", lambda: qgraph.train(kg, **options), floor)
     for part, seconds in model.settings["seconds"].items():
         report(f"  of which {part}", seconds)
@@ -139,10 +148,12 @@ def main():
     parser.add_argument("data", nargs="+")
     parser.add_argument("--dim", type=int, default=256)
     parser.add_argument("--epochs", type=int, help="for the whole training; by default its own")
+    parser.add_argument("--negatives", type=int)
     parser.add_argument("--scorers", default=",".join(SCORERS), help="time an epoch of each")
     parser.add_argument("--methods", default=",".join(METHODS))
     parser.add_argument("--count", type=int, default=100, help="queries a pattern")
     parser.add_argument("--model", help="use this model, and time no training")
+    parser.add_argument("--out", help="keep the trained model here")
     parser.add_argument("--device", default="auto")
     args = parser.parse_args()
     for data in args.data:

@@ -5,6 +5,7 @@ import io
 import json
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -167,3 +168,13 @@ def test_users_text_stays_text(run, tmp_path):
     assert "<script>" not in answers._repr_html_() and "&lt;script&gt;" in answers._repr_html_()
     assert "$x^$" not in answers._repr_html_()
     assert set(answers.to_dataframe()["entity"]) == set(names)
+
+
+def test_training_that_is_killed_resumes(run, tmp_path):
+    arguments = ["train", "countries", "--out", str(tmp_path), "--dim", "16", "--device", "cpu"]
+    with subprocess.Popen([sys.executable, "-m", "qgraph", *arguments]) as child:
+        while child.poll() is None and not list(tmp_path.glob("checkpoint-*.safetensors")):
+            time.sleep(0.01)
+        child.kill()
+    assert "resuming after epoch" in run(*arguments).err
+    assert qgraph.Model.load(tmp_path).settings["validation_mrr"] > 0.3

@@ -197,7 +197,7 @@ def test_cqd_co_takes_the_steps_of_torchs_adam(scorer):
     for _ in range(20):
         x, y = free
         optimiser.zero_grad()
-        objective = value(e[1], 0, y) * (1 - value(e[2], 4, y)) * value(y, 2, x)
+        objective = value(e[1], 0, y) * value(y, 2, x)
         (0.05 * kind.n3(free).sum() - objective).backward()
         optimiser.step()
     y = free[1].detach()

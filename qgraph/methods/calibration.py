@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear
 
 from qgraph.kg.index import FactIndex
 from qgraph.methods.cache import RowCache
@@ -20,7 +19,7 @@ CEILING = 0.9999
 """No predicted edge scores more, so that 1 always means recorded."""
 
 _TAIL_CACHE_MB = 512
-_PIECE = 2**15  # entities that pass through a network together
+_PIECE = 2**12  # entities that pass through a network together
 
 
 class Term(nn.Module):
@@ -35,8 +34,8 @@ class Term(nn.Module):
 
     def forward(self, features: Tensor, relations: Tensor) -> Tensor:
         """``[n, outputs]`` for ``features`` ``[n, inputs]`` and ``relations`` ``[n or 1]``."""
-        hidden = linear(features, self.first, self.bias)
-        return linear(hidden.add_(self.relations.index_select(0, relations)).relu_(), self.last)
+        bias = self.bias + self.relations.index_select(0, relations)
+        return torch.addmm(bias, features, self.first.T).relu_() @ self.last.T
 
 
 class Calibrator(nn.Module):

@@ -15,12 +15,27 @@ from qgraph.methods.vectors import VectorAtoms, VectorMethod
 from qgraph.query.direction import operator_plan, require_directions
 from qgraph.query.family import Family
 from qgraph.query.plan import Kind
+from qgraph.query.shape import Op, Part
 
 if TYPE_CHECKING:
     from qgraph.model import Model
 
 _ROUND = 25  # steps between two looks at which queries have settled
 _BETAS = 0.9, 0.999
+
+
+def _evidence(part: Part) -> Part | None:
+    """What the variables are to make true, if anything.
+
+    A variable that a negation binds looks for the best match beneath it. Other negations are left
+    to the final scoring: a free vector escapes them by leaving its kind of entity altogether.
+    """
+    if part.op is None:
+        return part
+    parts = tuple(filter(None, map(_evidence, part.parts)))
+    if not parts or (part.op == Op.NOT and not part.bound):
+        return None
+    return part._replace(op=Op.AND if part.op == Op.NOT else part.op, parts=parts)
 
 
 class _Objective(VectorAtoms):
@@ -64,7 +79,8 @@ class Continuous(VectorMethod):
                 start = 1e-3 * torch.randn(len(shape.variables), x.shape[1], generator=generator)
                 x[family.entities[:, sorted(shape.variables)]] = start.to(x)
                 directed = require_directions(shape, self.name)
-                active.append(family.at(operator_plan(shape, directed, rows=False)))
+                if evidence := _evidence(shape.root):
+                    active.append(family.at(operator_plan(evidence, directed, rows=False)))
         moments = x.new_zeros(2, *x.shape)
         before = x.new_full((len(x),), -torch.inf)  # each query's objective, at its answer's node
         for done in range(0, self.steps, _ROUND):

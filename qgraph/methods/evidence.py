@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import embedding_bag
 
 from qgraph.kg.index import FactIndex
 from qgraph.methods.cache import RowCache
@@ -81,7 +82,9 @@ class Evidence:
     def __init__(self, index: FactIndex) -> None:
         self.index, self.width = index, index.num_entities
         self.pair_relation, self.pair_head = index.pairs // self.width, index.pairs % self.width
-        self.roles = index.head_ptr.diff().float()
+        self.role_list = self.pair_relation[index.pairs_by_head]  # entity after entity
+        self.role_counts = index.head_ptr.diff()
+        self.roles = self.role_counts.float()
         self.holders = index.relation_ptr.diff().float()
         self.log_degree = index.degree.float().log1p()
         self.shared = RowCache(self._count_shared, self.roles, index.num_relations, _SHARED_MB)
@@ -92,7 +95,9 @@ class Evidence:
     def _count_shared(self, roles: Tensor, out: Tensor) -> None:
         """For each of ``roles``, how many of its holders have each role."""
         for position, role in enumerate(roles.tolist()):
-            others = self.pair_relation[self.index.pairs_from(self.pair_head[self._pairs(role)])[1]]
+            holders = self.pair_head[self._pairs(role)]
+            _, at = spans(self.index.head_ptr[holders], self.role_counts[holders])
+            others = self.role_list.index_select(0, at)
             out[position] = torch.bincount(others, minlength=len(self.holders))
 
     def _shared_with(self, roles: Tensor) -> Tensor:
@@ -102,35 +107,34 @@ class Evidence:
         """``[n, relations]``: the share of each other role's holders who have ``roles`` ``[n]``."""
         return self._shared_with(roles).div_(self.holders + 1).scatter_(1, roles[:, None], 0.0)
 
-    def _features(
-        self, entities: Tensor | slice, count: Tensor, owner: Tensor, votes: Tensor
-    ) -> Tensor:
-        """``count`` has the entities' edges in a role, and ``votes`` its overlap with theirs."""
-        roles = self.roles[entities]
-        mean = torch.zeros_like(roles).index_add_(0, owner, votes) / roles.clamp(min=1)
-        best = torch.zeros_like(roles).scatter_reduce_(0, owner, votes, "amax")
-        kinds = [(kind + 1e-4).log() / 4 + 1 for kind in (mean, best)]
+    def _features(self, entities: Tensor | slice, count: Tensor, votes: Tensor) -> Tensor:
+        """``count`` has the entities' edges in a role, and ``votes`` its overlap with each of
+        their roles, entity after entity.
+        """
+        lengths, roles = self.role_counts[entities], self.roles[entities]
+        total, best = (
+            torch.segment_reduce(votes, how, lengths=lengths, unsafe=True, initial=0)
+            for how in ("sum", "max")
+        )
+        kinds = [
+            kind.add_(1e-4).log_().div_(4).add_(1) for kind in (total / roles.clamp(min=1), best)
+        ]
         degree = self.log_degree[entities] / 2 - 1
-        return torch.stack([*kinds, count.log1p(), count == 0, degree, roles.log1p() - 1], 1)
+        return torch.stack([*kinds, count.log1p(), 1 - count.sign(), degree, roles.log1p() - 1]).T
 
     def heads(self, heads: Tensor, relations: Tensor) -> Tensor:
         """``[n, ENTITY_FEATURES]``: how well ``heads`` suit their ``relations``, both ``[n]``."""
         owner, pair = self.index.pairs_from(heads)
         votes = self._overlap(relations)[owner, self.pair_relation[pair]]
-        return self._features(
-            heads, self.index.edges_from(heads, relations)[1].float(), owner, votes
-        )
+        return self._features(heads, self.index.edges_from(heads, relations)[1].float(), votes)
 
     def tails(self, relation: int) -> Tensor:
         """``[entities, ENTITY_FEATURES]``: the same for every entity as a tail of ``relation``."""
-        own, ptr, count = (
-            self._pairs(relation ^ 1),
-            self.index.pair_ptr,
-            torch.zeros_like(self.roles),
-        )
+        own, ptr = self._pairs(relation ^ 1), self.index.pair_ptr
+        count = torch.zeros_like(self.roles)
         count[self.pair_head[own]] = (ptr[1:][own] - ptr[own]).float()
-        votes = self._overlap(ptr.new_tensor([relation ^ 1]))[0].index_select(0, self.pair_relation)
-        return self._features(slice(None), count, self.pair_head, votes)
+        overlap = self._overlap(ptr.new_tensor([relation ^ 1]))[0]
+        return self._features(slice(None), count, overlap.index_select(0, self.role_list))
 
     def misfits(self, relation: int) -> Tensor:
         """``[entities]``: those that are plainly of the wrong kind for a tail of ``relation``.
@@ -140,12 +144,9 @@ class Evidence:
         """
         shared = self._shared_with(self.pair_head.new_tensor([relation ^ 1]))[0]
         expected = self.holders * (shared[relation ^ 1] / self.width)
-        fits = (
-            ((shared + 0.2) / (expected + 0.2) >= 0.1).float().index_select(0, self.pair_relation)
-        )
-        return (torch.zeros_like(self.roles).index_add_(0, self.pair_head, fits) == 0) & (
-            self.roles > 0
-        )
+        fits = ((shared + 0.2) / (expected + 0.2) >= 0.1).float()[:, None]
+        fitting = embedding_bag(self.role_list, fits, self.index.head_ptr[:-1], mode="sum")
+        return fitting[:, 0] < self.roles.sign()
 
     def rows(self, raw: Tensor, heads: Tensor, relations: Tensor) -> Rows:
         """Read the predictor's ``raw`` scores ``[n, entities]``, which are overwritten."""

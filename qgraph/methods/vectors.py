@@ -111,7 +111,7 @@ class VectorMethod(Method):
             return self.atoms.run(numbered)
 
     def plan(self, shape: Shape, ranking: bool = False) -> Step:
-        step = operator_plan(shape, require_directions(shape, self.name))
+        step = operator_plan(shape.root, require_directions(shape, self.name))
         return self._shorten(step) if ranking and self.t_norm == "product" else step
 
     def _shorten(self, root: Step) -> Step:

@@ -74,7 +74,7 @@ def require_directions(shape: Shape, method: str, plain: bool = True) -> tuple[D
     raise QueryError(f"{method} cannot answer a query with {cause}: use propagate or exact")
 
 
-def operator_plan(shape: Shape, directed: tuple[Directed, ...], rows: bool = True) -> Step:
+def operator_plan(root: Part, directed: tuple[Directed, ...], rows: bool = True) -> Step:
     """The operator tree as steps. With ``rows``, atoms at the answer range over all entities."""
 
     def convert(part: Part) -> Step:
@@ -86,4 +86,4 @@ def operator_plan(shape: Shape, directed: tuple[Directed, ...], rows: bool = Tru
         step = join(kind, [convert(p) for p in part.parts], ANSWER)
         return Step(Kind.NOT, ANSWER, (step,), parts=(part,)) if part.op == Op.NOT else step
 
-    return convert(shape.root)
+    return convert(root)
