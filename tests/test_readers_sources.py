@@ -2,6 +2,7 @@
 
 import gzip
 import sys
+from dataclasses import replace
 
 import networkx as nx
 import pandas as pd
@@ -136,7 +137,8 @@ def test_a_folder_needs_one_training_file(tmp_path):
 
 
 def test_a_benchmark_folder_keeps_its_labels(tmp_path):
-    write_graph(tmp_path, read([("a", "r", "b")], labels={"a": "Ada", "r": "knows"}))
+    kg = read([("a", "r", "b")], labels={"a": "Ada", "r": "knows"})
+    write_graph(tmp_path, replace(kg, valid=kg.train.flip(1), test=kg.train * 0))
     kg = read(tmp_path)
     assert named(kg) == {("a", "r", "b")}
     assert (kg.vocabulary.entities.label(0), kg.vocabulary.relations.label(0)) == ("Ada", "knows")
