@@ -76,7 +76,7 @@ def floor_rows(families):
 
 
 def generate(path, entities, facts, relations=50, seed=0):
-    """Write a TSV with Zipf-like degrees. Entity 0 has edges to a tenth of all entities.
+    """Write a TSV of distinct facts with skewed degrees. Entity 0 reaches a tenth of all.
 
     Each relation links one of ten types to another, and prefers a matching community.
     """
@@ -85,14 +85,16 @@ def generate(path, entities, facts, relations=50, seed=0):
     def skewed(count, size):
         return (size * rng.random(count) ** 3).astype(np.int64)
 
-    relation = skewed(facts, relations)
+    relation = skewed(draws := 2 * facts, relations)
     head_type, tail_type = rng.integers(10, size=(2, relations))[:, relation]
-    head = skewed(facts, entities // 10) * 10 + head_type
+    head = skewed(draws, entities // 10) * 10 + head_type
     community = (head // 10 + relation) % 100
-    tail = (skewed(facts, entities // 1000) * 100 + community) * 10 + tail_type
+    tail = (skewed(draws, entities // 1000) * 100 + community) * 10 + tail_type
     head[:entities] = np.arange(entities)  # every entity has a fact
     hub = slice(entities, entities + entities // 10)
     head[hub], relation[hub], tail[hub] = 0, 0, np.arange(entities // 10) * 10 + 1
+    _, first = np.unique((relation * entities + head) * entities + tail, return_index=True)
+    head, relation, tail = (ids[np.sort(first)[:facts]] for ids in (head, relation, tail))
     columns = [
         pa.compute.binary_join_element_wise(prefix, pa.array(ids).cast(pa.string()), "")
         for prefix, ids in (("e", head), ("r", relation), ("e", tail))

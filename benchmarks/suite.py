@@ -99,6 +99,7 @@ def answer(model, kg, args):
         title = f"{method}, top 10 of {len(batch)} in {len(families)} patterns"
         timed(title, lambda method=method: model.top_k(batch, 10, method), floor)
         for explain in (False, True):
+            model.to(model.device)  # empties its caches
             seconds = []
             for text in texts[explain::2]:
                 start = now()

@@ -27,7 +27,13 @@ def joined(device: str) -> Iterator[str]:
         device = f"cuda:{os.environ['LOCAL_RANK']}"
     if device.startswith("cuda"):
         torch.cuda.set_device(device)
-    dist.init_process_group("nccl" if device.startswith("cuda") else "gloo")
+    stdout = os.dup(1)  # gloo in torch 2.8 greets on standard output, which is for results
+    os.dup2(2, 1)
+    try:
+        dist.init_process_group("nccl" if device.startswith("cuda") else "gloo")
+    finally:
+        os.dup2(stdout, 1)
+        os.close(stdout)
     try:
         yield device
     finally:
