@@ -68,6 +68,7 @@ def test_eval_prints_one_json_object(run, saved):
     assert report["avg_e"] == pytest.approx(
         sum(row["mrr"] for row in report["patterns"].values()) / 2
     )
+    assert report["limit"] == 7
     assert (report["avg_n"], report["options"]["k"], report["recorded"]) == (None, 3, "train")
 
 

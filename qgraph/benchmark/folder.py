@@ -53,7 +53,9 @@ class QuerySet:
     families: list[Family]
     counts: dict[str, int]
     origin: str
-    tuples: list[Structure] | None = None
+    tuples: list[Structure] | None
+    limit: int | None
+    seed: int
 
     def __len__(self) -> int:
         return sum(self.counts.values())
@@ -169,7 +171,7 @@ class Benchmark:
             first += len(queries)
         counts = {name: len(queries) for name, queries in chosen.items()}
         tuples = None if file == text else list(chain.from_iterable(chosen.values()))
-        return QuerySet(self, stage, families, counts, self.origin(file), tuples)
+        return QuerySet(self, stage, families, counts, self.origin(file), tuples, limit, seed)
 
     def _from_tuples(self, name: str, queries: list[Structure], first: int) -> list[Family]:
         family = to_family(PATTERNS[name], to_leaves(PATTERNS[name], queries), first)
