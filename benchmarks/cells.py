@@ -12,7 +12,8 @@ from common import hardware, now
 import qgraph
 from qgraph.cli import parse_options
 from qgraph.methods.messages import MESSAGES
-from qgraph.training.calibrator import collect, fit_calibrator
+from qgraph.training.calibrator import fit_calibrator
+from qgraph.training.examples import collect
 from qgraph.training.messages import fit_message
 
 RESULTS = Path(__file__).with_name("results.jsonl")

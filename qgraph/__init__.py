@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from qgraph.errors import DataError, ModelError, QGraphError, QueryError
 
 if TYPE_CHECKING:
-    from qgraph.benchmark.evaluation import evaluate
+    from qgraph.benchmark.evaluation import evaluate, evaluate_links
     from qgraph.benchmark.folder import Benchmark
     from qgraph.kg.graph import KnowledgeGraph
     from qgraph.model import Model
@@ -27,6 +27,7 @@ __all__ = [
     "QueryBatch",
     "QueryError",
     "evaluate",
+    "evaluate_links",
     "train",
 ]
 
@@ -36,6 +37,7 @@ _HOMES = {
     "Model": "model",
     "QueryBatch": "query.batch",
     "evaluate": "benchmark.evaluation",
+    "evaluate_links": "benchmark.evaluation",
     "train": "training.pipeline",
 }
 

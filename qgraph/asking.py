@@ -54,7 +54,7 @@ def ask(
             proofs = recorded.prove(best)
 
     certain = known
-    if Op.NOT in shape.op_kind:
+    if Op.NOT in shape.op_kind and known[best].any():
         certain = boolean.run([family.at(plan(shape, open_world=True))]).dense()[0]
     flags = zip(known[best].tolist(), certain[best].tolist(), strict=True)
     answers = [

@@ -16,7 +16,7 @@ from qgraph.display import printable_lines
 from qgraph.errors import QGraphError
 
 if TYPE_CHECKING:
-    from qgraph import KnowledgeGraph
+    from qgraph import KnowledgeGraph, Model
 
 log = logging.getLogger("qgraph")
 app = typer.Typer(
@@ -45,6 +45,10 @@ Options = Annotated[
     Option("--option", "-o", metavar="KEY=VALUE", help="An option of the method, such as k=32."),
 ]
 Patterns = Annotated[str | None, Option(help="Comma-separated, such as 2p,2in. [default: all]")]
+Splits = Annotated[
+    str | None, Option(help="A benchmark's name or folder. [default: the embedded one]")
+]
+Split = Annotated[str, Option(help="test or valid.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 _BY_DATA = "[default: by the data]"
@@ -72,6 +76,17 @@ def _read(context: typer.Context) -> "KnowledgeGraph":
 
     names = "columns", "labels", "header", "separator", "literals"
     return KnowledgeGraph.load(context.params["data"], **{n: context.params[n] for n in names})
+
+
+def _open_or_train(
+    folder: Path | None, kg: "KnowledgeGraph", device: str, **settings: Any
+) -> "Model":
+    from qgraph import Model, train
+
+    if folder:
+        return Model.load(folder, device)
+    log.info("no --model was given, so one is trained first")
+    return train(kg, device=device, **settings)
 
 
 def _version(wanted: bool) -> None:
@@ -188,10 +203,10 @@ def ask(
 
 @app.command("eval")
 def evaluate(
-    data: Annotated[str | None, Option(help="A benchmark. [default: the embedded one]")] = None,
+    data: Splits = None,
     model: ModelFolder = None,
     method: Method = "var2vec",
-    split: Annotated[str, Option(help="test or valid.")] = "test",
+    split: Split = "test",
     patterns: Patterns = None,
     limit: Annotated[int | None, Option(help="A seeded sample of N queries a pattern.")] = None,
     seed: int = 0,
@@ -212,15 +227,33 @@ def evaluate(
         with distributed.first_goes_first():
             benchmark = qgraph.Benchmark.load(EMBEDDED if data is None else data)
         queries = benchmark.queries(split, patterns, limit, seed)
-        if model:
-            loaded = qgraph.Model.load(model, device)
-        else:
-            log.info("no --model was given, so one is trained on %s", benchmark.path.name)
-            wanted = [name for name in MESSAGES if name == options.get("message")]
-            loaded = qgraph.train(benchmark.kg, device=device, seed=seed, messages=wanted)
+        wanted = [name for name in MESSAGES if name == options.get("message")]
+        loaded = _open_or_train(model, benchmark.kg, device, seed=seed, messages=wanted)
         report = qgraph.evaluate(
             loaded, queries, method, recorded=recorded, progress=True, **options
         )
+        if distributed.rank() == 0:
+            print(json.dumps(report.to_dict()) if as_json else report)
+
+
+@app.command()
+def links(
+    data: Splits = None,
+    model: ModelFolder = None,
+    split: Split = "test",
+    device: Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """Evaluate link prediction on held-out facts. Without --model, one is trained first."""
+    from qgraph import KnowledgeGraph, distributed
+    from qgraph.benchmark.download import EMBEDDED
+    from qgraph.benchmark.evaluation import evaluate_links, held_out
+
+    with distributed.joined(device) as device:
+        with distributed.first_goes_first():
+            kg = KnowledgeGraph.load(EMBEDDED if data is None else data)
+        held_out(kg, split)  # before any training
+        report = evaluate_links(_open_or_train(model, kg, device), kg, split=split)
         if distributed.rank() == 0:
             print(json.dumps(report.to_dict()) if as_json else report)
 

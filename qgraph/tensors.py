@@ -32,6 +32,12 @@ def dot_all(queries: Tensor, table: Tensor, out: Tensor) -> Tensor:
     return out
 
 
+def block_rows(num_entities: int, device: torch.device) -> int:
+    """How many rows of scores to work on at once: enough for an efficient product, and no more."""
+    rows, scores = (512, 2**24) if device.type == "cpu" else (4096, 2**27)
+    return max(min(rows, scores // num_entities), 8)
+
+
 def working_rows(width: int, device: torch.device) -> Tensor:
     """A buffer ``[rows, width]`` for several passes in a row: on a CPU, one that fits its cache."""
     size = 2**21 if device.type == "cpu" else 2**26

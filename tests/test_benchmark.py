@@ -21,7 +21,7 @@ from qgraph.benchmark.answers import answers, difference
 from qgraph.benchmark.metrics import Ranker
 from qgraph.benchmark.patterns import NEGATED, PATTERNS, flatten, to_query
 from qgraph.benchmark.sampler import sample
-from qgraph.methods.sets import Sets
+from qgraph.kg.sets import Sets
 from qgraph.tensors import dot_all, largest
 from qgraph.training.pipeline import complete
 

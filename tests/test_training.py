@@ -13,8 +13,8 @@ from qgraph import KnowledgeGraph, Model, ModelError, QGraphError, storage
 from qgraph.kg.index import with_inverses
 from qgraph.methods.calibration import LearnedEdges
 from qgraph.predictors import SCORERS, LinkPredictor
-from qgraph.training import calibrator
 from qgraph.training.batches import Batches
+from qgraph.training.examples import collect
 from qgraph.training.predictor import Trainer, gradients
 from qgraph.training.settings import Settings
 
@@ -143,7 +143,7 @@ def test_an_interrupted_run_resumes_to_the_same_model(tmp_path, monkeypatch):
 
 def test_training_stops_once_validation_falls(monkeypatch):
     values = iter([0.2, 0.5, 0.4, 0.3, 0.5])
-    monkeypatch.setattr("qgraph.training.predictor.Validation.__call__", lambda *_: next(values))
+    monkeypatch.setattr("qgraph.benchmark.links.Links.mrr_by_pair", lambda *_: next(values))
     settings = qgraph.train(random_graph(0), dim=8, epochs=20, patience=2).settings
     assert (settings["epochs_run"], settings["epoch_kept"]) == (4, 2)
 
@@ -191,7 +191,7 @@ def test_the_calibrators_sample_estimates_the_loss_over_all_edges(countries):
     exact = torch.nn.functional.binary_cross_entropy(
         scores[scores < 1], target[scores < 1], reduction="sum"
     )
-    examples = calibrator.collect(
+    examples = collect(
         countries.predictor, index, countries.graph.valid, countries.calibrator.rules, 1
     )
     assert float(examples.loss(countries.calibrator)) == pytest.approx(float(exact), rel=0.03)
@@ -216,6 +216,7 @@ def test_a_saved_model_answers_as_before(countries, tmp_path):
     countries.save(tmp_path)
     loaded = Model.load(tmp_path, "cpu")
     assert same(loaded, countries) and loaded.settings == countries.settings
+    countries.to("cpu")  # drops cached rows, whose rounding depends on the batch that made them
     for method in ("propagate", "var2vec"):
         assert loaded.ask(QUERY, method, explain=True) == countries.ask(QUERY, method, explain=True)
 

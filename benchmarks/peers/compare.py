@@ -24,16 +24,13 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from qgraph import Benchmark, KnowledgeGraph, Model, QGraphError
-from qgraph.benchmark.metrics import Ranker
+from qgraph.benchmark.links import Links
 from qgraph.benchmark.patterns import MARKS, PATTERNS, Structure, fill, flatten, to_query
 from qgraph.benchmark.sampler import sample
-from qgraph.kg.index import with_inverses
+from qgraph.display import text_table
 from qgraph.kg.vocabulary import Vocabulary
-from qgraph.methods.base import block_rows
-from qgraph.methods.sets import Sets
 from qgraph.predictors import ComplEx, LinkPredictor
 from qgraph.query.shape import encode
 from qgraph.query.spelling import spell_query
@@ -66,15 +63,9 @@ def run_peer(name: str, job: dict, options: argparse.Namespace) -> dict:
         return torch.load(files[1])
 
 
-def filtered_mrr(predictor: LinkPredictor, kg: KnowledgeGraph, facts: Tensor) -> float:
-    """Like PyKEEN, this builds its filter and scores one row for each fact and direction."""
-    heads, relations, tails = with_inverses(facts).T
-    ids, width = torch.arange(len(heads)), kg.vocabulary.num_entities
-    known = Sets.of(*kg.index("valid").neighbours(heads, relations), len(ids), width)
-    ranker = Ranker(known, Sets.of(ids, tails, len(ids), width), CPU)
-    blocks = ids.split(block_rows(width, CPU))
-    ranks = [ranker.ranks(rows, predictor(heads[rows], relations[rows]))[1] for rows in blocks]
-    return float(torch.cat(ranks).double().reciprocal().mean())
+def filtered_mrr(predictor: LinkPredictor, kg: KnowledgeGraph) -> float:
+    """The work of ``qgraph.evaluate_links``. Like PyKEEN, it builds its filter each time."""
+    return Links(kg.index(), kg.valid).metrics(predictor)["both"]["mrr"]
 
 
 def train_to(target: float, kg: KnowledgeGraph, settings: Settings) -> list[dict]:
@@ -83,7 +74,7 @@ def train_to(target: float, kg: KnowledgeGraph, settings: Settings) -> list[dict
     for epochs in EPOCHS:
         trainer = Trainer(kg, index, replace(settings, epochs=epochs), None)
         (predictor, _), seconds = timed(trainer.run, progress=False)
-        mrr = filtered_mrr(predictor, kg, kg.valid)
+        mrr = filtered_mrr(predictor, kg)
         print(f"qgraph, epochs {epochs}: MRR {mrr:.4f} in {seconds:.1f} s", file=sys.stderr)
         runs.append({"epochs": epochs, "seconds": seconds, "mrr": mrr})
         if mrr >= target:
@@ -96,8 +87,7 @@ def training(options: argparse.Namespace) -> tuple[dict, list[list[str]]]:
     kg = with_validation(KnowledgeGraph.load(options.data))
     settings = Settings(dim=options.dim).completed(kg, kg.index(), CPU)
     order = torch.randperm(len(kg.valid), generator=torch.Generator().manual_seed(0))
-    facts = kg.valid[order[: options.rankings]]
-    splits = {"train": kg.train, "valid": kg.valid, "sample": facts}
+    splits = {"train": kg.train, "valid": kg.valid[order]}
     # PyKEEN numbers the relations without their inverses, and its table then has qgraph's order.
     job = {name: split // torch.tensor([1, 2, 1]) for name, split in splits.items()} | {
         "entities": kg.vocabulary.num_entities,
@@ -112,29 +102,30 @@ def training(options: argparse.Namespace) -> tuple[dict, list[list[str]]]:
 
     # Both evaluators rank with PyKEEN's embeddings, so their MRRs must agree.
     predictor = LinkPredictor(ComplEx(), peer["entities"], peer["relations"])
-    mrr, seconds = timed(filtered_mrr, predictor, kg, facts)
-    evaluation = {"pykeen": peer["evaluation"], "qgraph": {"mrr": mrr, "seconds": seconds}}
-    agreed = abs(mrr - peer["evaluation"]["mrr"]) <= MRR_TOLERANCE
-
-    target = filtered_mrr(predictor, kg, kg.valid)
+    target, seconds = timed(filtered_mrr, predictor, kg)
     runs = train_to(target, kg, settings)
-    trained = {"pykeen": peer["training"] | {"mrr": target}, "qgraph": runs[-1], "runs": runs}
+    results = {
+        f"training, qgraph's epochs: {runs[-1]['epochs']}": {
+            "pykeen": peer["training"] | {"mrr": target},
+            "qgraph": runs[-1],
+            "fault": "not reached" if runs[-1]["mrr"] < target else None,
+        }
+    }
+    for theirs in peer["evaluation"]:
+        results[f"ranking, PyKEEN's batch size: {theirs['batch_size'] or 'its default'}"] = {
+            "pykeen": theirs,
+            "qgraph": {"mrr": target, "seconds": seconds},
+            "fault": "MRRs differ" if abs(target - theirs["mrr"]) > MRR_TOLERANCE else None,
+        }
 
     rows = [["", "PyKEEN s", "MRR", "qgraph s", "MRR", "ratio"]]
-    for title, result, comparable, otherwise in (
-        (
-            f"training, qgraph's epochs: {runs[-1]['epochs']}",
-            trained,
-            runs[-1]["mrr"] >= target,
-            "not reached",
-        ),
-        (f"ranking {len(facts):,} facts both ways", evaluation, agreed, "MRRs differ"),
-    ):
+    for title, result in results.items():
         theirs, ours = result["pykeen"], result["qgraph"]
-        result["ratio"] = theirs["seconds"] / ours["seconds"] if comparable else None
         cells = [f"{side[key]:.4f}" for side in (theirs, ours) for key in ("seconds", "mrr")]
-        rows.append([title, *cells, f"{result['ratio']:.1f}" if comparable else otherwise])
-    return {"training": trained, "evaluation": evaluation | {"facts": len(facts)}}, rows
+        rows.append(
+            [title, *cells, result["fault"] or f"{theirs['seconds'] / ours['seconds']:.1f}"]
+        )
+    return results, rows
 
 
 def choose_queries(benchmark: Benchmark, count: int) -> tuple[dict[str, list], Vocabulary]:
@@ -221,11 +212,10 @@ def parse() -> argparse.Namespace:
     add("--minutes", type=amount, default=20, help="PyKEEN's training time, its trial included")
     add("--learning-rates", type=amount, nargs="+", default=[0.03, 0.1, 0.3], help="PyKEEN's")
     add("--trial-seconds", type=amount, default=120, help="training time for each learning rate")
-    add("--rankings", type=count, default=2000, help="facts in the timed evaluation")
 
     add = commands.add_parser("asking", help=asking.__doc__).add_argument
     add("--model", required=True, help="a folder that 'qgraph train' wrote")
-    add("--queries", type=count, default=3, help="test queries of each pattern")
+    add("--queries", type=count, default=9, help="test queries of each pattern")
     return parser.parse_args()
 
 
@@ -234,9 +224,7 @@ def main() -> None:
     torch.set_num_threads(options.threads)
     with torch.no_grad():
         results, rows = {"training": training, "asking": asking}[options.command](options)
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for title, *cells in rows:
-        print(title.ljust(widths[0]), *map(str.rjust, cells, widths[1:]), sep="  ")
+    print(text_table(rows, numbers=range(1, 6)))
     if options.out:
         settings = {k: v for k, v in vars(options).items() if k not in ("python", "out", "model")}
         Path(options.out).write_text(json.dumps({"settings": settings} | results, indent=2) + "\n")

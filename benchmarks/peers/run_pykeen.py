@@ -16,8 +16,8 @@ from pykeen.training import LCWATrainingLoop, TrainingCallback
 from pykeen.triples import CoreTriplesFactory
 
 BATCH_SIZE = 512
-EVALUATION_BATCH_SIZES = (16, 64, 256)
-TRIAL_FACTS = 500
+EVALUATION_BATCH_SIZES = (16, 64, 256, 1024)
+TRIAL_FACTS = 2000
 
 
 class TimeIsUp(Exception):
@@ -94,7 +94,7 @@ class Run:
             use_tqdm=False,
         )
         mrr = float(metrics.get_metric("both.realistic.mrr"))
-        return {"mrr": mrr, "seconds": time.perf_counter() - start}
+        return {"mrr": mrr, "seconds": time.perf_counter() - start, "batch_size": batch_size}
 
 
 def small(tensor):
@@ -108,8 +108,8 @@ def table(representations):
 
 
 def compare(job):
-    runs, trials, sample = [Run(job, rate) for rate in job["learning_rates"]], {}, job["sample"]
-    probe = sample[: max(EVALUATION_BATCH_SIZES)]
+    runs, trials, sample = [Run(job, rate) for rate in job["learning_rates"]], {}, job["valid"]
+    probe = sample[:TRIAL_FACTS]
     batch_size = min(EVALUATION_BATCH_SIZES, key=lambda n: runs[0].evaluate(probe, n)["seconds"])
     for run in runs:
         run.train_until(min(job["trial_seconds"], job["seconds"]))
@@ -125,7 +125,7 @@ def compare(job):
             "steps": best.steps,
             "seconds": best.seconds,
         },
-        "evaluation": best.evaluate(sample, batch_size) | {"batch_size": batch_size},
+        "evaluation": [best.evaluate(sample, size) for size in (None, batch_size)],
         "entities": table(best.model.entity_representations),
         "relations": table(best.model.relation_representations),
     }

@@ -3,13 +3,11 @@
 from collections.abc import Sequence
 from functools import cached_property
 
-import torch
-
 from qgraph.errors import choose
 from qgraph.kg.graph import KnowledgeGraph
 from qgraph.kg.index import FactIndex
+from qgraph.kg.sets import Sets
 from qgraph.methods.boolean import Boolean
-from qgraph.methods.sets import Sets
 from qgraph.query.family import Family
 from qgraph.query.plan import plan
 
@@ -26,7 +24,7 @@ def difference(sets: Sets, others: Sets) -> Sets:
     """Row by row, the members of ``sets`` that ``others`` lacks."""
     row, entity = sets.members()
     kept = ~others.contains(row, entity)
-    return Sets((row * sets.width + entity)[kept], torch.zeros_like(sets.flipped), sets.width)
+    return Sets.of(row[kept], entity[kept], sets.rows, sets.width, ordered=True)
 
 
 class Stage:

@@ -1,4 +1,4 @@
-"""Evaluating a model on a benchmark."""
+"""Evaluating a model on a benchmark's queries, or on held-out facts."""
 
 from __future__ import annotations
 
@@ -8,13 +8,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
+from torch import Tensor
 
 from qgraph import distributed, methods
+from qgraph.benchmark.answers import EARLIER
 from qgraph.benchmark.download import EMBEDDED
 from qgraph.benchmark.folder import Benchmark, QuerySet
+from qgraph.benchmark.links import Links
 from qgraph.benchmark.metrics import METRICS, Ranker
-from qgraph.benchmark.report import Report
-from qgraph.errors import ModelError, choose
+from qgraph.benchmark.report import LinkReport, Report
+from qgraph.errors import DataError, ModelError, choose
 from qgraph.kg.graph import KnowledgeGraph
 from qgraph.kg.index import encode
 from qgraph.progress import progress_bar
@@ -82,16 +85,50 @@ def evaluate(
         "recorded": recorded,
         "limit": data.limit,
         "seed": data.seed,
-        "scorer": model.scorer,
-        "dim": model.predictor.dim,
-        "device": str(model.device),
-        "processes": distributed.world_size(),
+        **_setting(model),
         "options": answerer.settings,
     }
     seen = split == "valid" and answerer.settings.get("calibration") == "learned"
     if seen and _overlap(model.graph.valid, kg.valid, kg):
         settings["caveat"] = "the calibrator learned from the facts behind these queries' answers"
     return Report(method, results, seconds, settings)
+
+
+@torch.no_grad()
+def evaluate_links(model: Model, data: Any = EMBEDDED, *, split: str = "test") -> LinkReport:
+    """Rank the tail and the head of each fact of ``split`` by the predictor's raw scores.
+
+    The facts of that split and of those before it are filtered out.
+
+    Args:
+        data: A graph with splits, or anything that :meth:`KnowledgeGraph.load` takes.
+    """
+    kg = KnowledgeGraph.load(data)
+    facts = held_out(kg, split)
+    check_fit(model, kg, split)
+    start = time.perf_counter()
+    sides = Links(kg.index(EARLIER[split]).to(model.device), facts).metrics(model.predictor)
+    seconds = time.perf_counter() - start
+    return LinkReport(len(facts), sides, seconds, {"split": split, **_setting(model)})
+
+
+def held_out(kg: KnowledgeGraph, split: str) -> Tensor:
+    """The facts ``[n, 3]`` of ``valid`` or ``test``, provided that there are any."""
+    choose("split", split, EARLIER)
+    if not len(facts := getattr(kg, split)):
+        raise DataError(
+            f"the data has no {split} facts: give a folder of splits, which 'qgraph sample' makes"
+        )
+    return facts
+
+
+def _setting(model: Model) -> dict[str, Any]:
+    return {
+        "scorer": model.scorer,
+        "dim": model.predictor.dim,
+        "device": str(model.device),
+        "processes": distributed.world_size(),
+    }
 
 
 def check_fit(model: Model, kg: KnowledgeGraph, split: str) -> None:
@@ -115,6 +152,6 @@ def check_fit(model: Model, kg: KnowledgeGraph, split: str) -> None:
         )
 
 
-def _overlap(first: torch.Tensor, second: torch.Tensor, kg: KnowledgeGraph) -> int:
+def _overlap(first: Tensor, second: Tensor, kg: KnowledgeGraph) -> int:
     size = kg.vocabulary.num_entities
     return int(torch.isin(encode(second, size), encode(first, size), assume_unique=True).sum())

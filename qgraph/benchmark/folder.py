@@ -21,7 +21,7 @@ from qgraph.benchmark.download import EMBEDDED, downloaded, locate
 from qgraph.benchmark.patterns import PATTERNS, Structure, select_patterns, to_family, to_leaves
 from qgraph.errors import DataError, QGraphError, at_least
 from qgraph.kg.graph import KnowledgeGraph
-from qgraph.methods.sets import Sets
+from qgraph.kg.sets import Sets
 from qgraph.query.family import Family
 from qgraph.query.shape import encode
 

@@ -3,10 +3,15 @@
 import torch
 from torch import Tensor
 
-from qgraph.methods.sets import Sets
+from qgraph.kg.sets import Sets
 from qgraph.tensors import offsets, spans, working_rows
 
 METRICS = ("mrr", "hits@1", "hits@3", "hits@10")
+
+
+def measures(rank: Tensor) -> Tensor:
+    """``[n, len(METRICS) + 1]``: the metrics of each ``rank`` ``[n]``, and a 1 to count it."""
+    return torch.stack([1 / rank, rank <= 1, rank <= 3, rank <= 10, rank > 0], 1).double()
 
 
 class Ranker:
@@ -22,6 +27,7 @@ class Ranker:
             for sets in (easy, hard)
         )
         self.buffer = working_rows(self.width, device)
+        self.copies = torch.empty_like(self.buffer[: len(self.buffer) // 2])
 
     def _members(self, sets: tuple[Tensor, Tensor], ids: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         ptr, entities = sets
@@ -60,7 +66,8 @@ class Ranker:
             most = counts[start]
             stop = min(start + capacity // most, len(counts))
             work = self.buffer[: (stop - start) * most].view(-1, most, self.width)
-            rows = scores.index_select(0, row[start:stop])
+            rows = self.copies[: stop - start] if most > 1 else work[:, 0]
+            torch.index_select(scores, 0, row[start:stop], out=rows)
             torch.sub(rows[:, None], padded[start:stop, :most], out=work)
             sums[start:stop, :most] = work.sign_().sum(2)
             start = stop
@@ -69,6 +76,6 @@ class Ranker:
     def metrics(self, ids: Tensor, scores: Tensor) -> Tensor:
         """``[n, len(METRICS)]``: each query's mean over its hard answers."""
         row, rank = self.ranks(ids, scores)
-        values = torch.stack([1 / rank, rank <= 1, rank <= 3, rank <= 10, rank > 0], 1).double()
+        values = measures(rank)
         sums = values.new_zeros(len(ids), values.shape[1]).index_add_(0, row, values)
         return sums[:, :-1] / sums[:, -1:]

@@ -1,5 +1,6 @@
 """The result of an evaluation, as the papers' table, JSON or a DataFrame."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
@@ -10,8 +11,28 @@ from qgraph.display import html_table, text_table
 from qgraph.errors import require
 
 
+class _Table(ABC):
+    """Prints as a table beneath a caption, in a terminal or a notebook."""
+
+    @abstractmethod
+    def _table(self) -> list[list[str]]: ...
+
+    @abstractmethod
+    def _caption(self) -> list[str]: ...
+
+    def __repr__(self) -> str:
+        return "\n".join([*self._caption(), text_table(self._table(), numbers=range(1, 17))])
+
+    def _repr_html_(self) -> str:
+        return html_table(self._table(), " ".join(self._caption()))
+
+
+def _title(metric: str) -> str:
+    return "MRR" if metric == "mrr" else metric.capitalize()
+
+
 @dataclass(repr=False)
-class Report:
+class Report(_Table):
     """Metrics in 0..1 by pattern. ``seconds`` includes planning and filling caches."""
 
     method: str
@@ -53,8 +74,7 @@ class Report:
         for metric in METRICS:
             values = [self.average(False, metric), self.average(True, metric)]
             values += [row[metric] for row in self.patterns.values()]
-            title = "MRR" if metric == "mrr" else metric.capitalize()
-            rows.append([title, *("-" if v is None else f"{100 * v:.1f}" for v in values)])
+            rows.append([_title(metric), *("-" if v is None else f"{100 * v:.1f}" for v in values)])
         return [
             *rows,
             ["queries", "", "", *(str(row["queries"]) for row in self.patterns.values())],
@@ -71,8 +91,32 @@ class Report:
             lines.append(f"Optimistic: {self.settings['caveat']}.")
         return lines
 
-    def __repr__(self) -> str:
-        return "\n".join([*self._caption(), text_table(self._table(), numbers=range(1, 17))])
 
-    def _repr_html_(self) -> str:
-        return html_table(self._table(), " ".join(self._caption()))
+@dataclass(repr=False)
+class LinkReport(_Table):
+    """Metrics in 0..1 for predicting the ``tails`` of the ``facts``, their ``heads``, and ``both``.
+
+    ``seconds`` includes setting up the filter.
+    """
+
+    facts: int
+    sides: dict[str, dict[str, float]]
+    seconds: float
+    settings: dict[str, Any]
+
+    @property
+    def mrr(self) -> float:
+        return self.sides["both"]["mrr"]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"facts": self.facts, "sides": self.sides, "seconds": self.seconds, **self.settings}
+
+    def _table(self) -> list[list[str]]:
+        rows = [
+            [side, *(f"{100 * v:.1f}" for v in row.values())] for side, row in self.sides.items()
+        ]
+        return [["", *map(_title, METRICS)], *rows]
+
+    def _caption(self) -> list[str]:
+        text = "link prediction on {facts:,} {split} facts: {scorer}, dim {dim}, {seconds:.1f} s"
+        return [text.format(**self.to_dict())]

@@ -26,7 +26,7 @@ from qgraph.benchmark.patterns import (
 from qgraph.errors import DataError, at_least
 from qgraph.kg.graph import KnowledgeGraph
 from qgraph.kg.index import FactIndex, with_inverses
-from qgraph.methods.sets import Sets
+from qgraph.kg.sets import Sets
 
 log = logging.getLogger(__name__)
 

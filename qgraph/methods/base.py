@@ -7,22 +7,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import InitVar, dataclass, fields
 from typing import TYPE_CHECKING, Any, ClassVar
 
-import torch
 from torch import Tensor
 
 from qgraph.kg.index import FactIndex
 from qgraph.query.family import Family, blocks, concatenate
 from qgraph.query.plan import Step
 from qgraph.query.shape import Shape
+from qgraph.tensors import block_rows
 
 if TYPE_CHECKING:
     from qgraph.model import Model
-
-
-def block_rows(num_entities: int, device: torch.device) -> int:
-    """How many rows of scores to work on at once: enough for an efficient product, and no more."""
-    rows, scores = (512, 2**24) if device.type == "cpu" else (4096, 2**27)
-    return max(min(rows, scores // num_entities), 8)
 
 
 @dataclass(eq=False)

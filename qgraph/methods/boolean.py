@@ -10,11 +10,11 @@ from torch import Tensor
 
 from qgraph.errors import QueryError
 from qgraph.kg.index import FactIndex
+from qgraph.kg.sets import Sets
 from qgraph.methods.executor import Executor
-from qgraph.methods.sets import Sets
 from qgraph.query.family import Family, concatenate, relations, select, sources, total
 from qgraph.query.plan import Kind
-from qgraph.tensors import distinct, spans
+from qgraph.tensors import spans
 
 MAX_BINDINGS = 10**8
 """The most bindings of nested cut variables that one query may need."""
@@ -96,7 +96,7 @@ class Boolean(Executor[Sets]):
         if kind == Kind.ALL:
             return self._constant(rows >= 0)
         if kind == Kind.POINT:
-            return Sets.of(rows, sources(families), count, self.width)
+            return Sets.of(rows, sources(families), count, self.width, ordered=True)
         if kind == Kind.EDGE:
             return self._follow(rows, sources(families), relations(families), ordered=True)
         if kind == Kind.PROJECT:
@@ -117,10 +117,8 @@ class Boolean(Executor[Sets]):
         start, size = self.index.edges_from(heads, relation[row])
         self._reserve(size)
         owner, edge = spans(start, size)
-        keys = self.index.tails.index_select(0, edge).add_(
-            row.index_select(0, owner), alpha=self.width
-        )
-        return Sets(keys if ordered else distinct(keys), relation < 0, self.width)
+        members = row.index_select(0, owner), self.index.tails.index_select(0, edge)
+        return Sets.of(*members, len(relation), self.width, ordered)
 
     def _project(self, sets: Sets, relation: Tensor) -> Sets:
         row, heads = sets.listed()

@@ -21,7 +21,7 @@ class RowCache:
         self, fill: Callable[[Tensor, Tensor], object], like: Tensor, width: int, megabytes: float
     ) -> None:
         """``fill(keys, out)`` writes the rows ``[n, width]`` of ``keys`` ``[n]``."""
-        self.fill = fill
+        self.fill, self.width = fill, width
         self.capacity = max(int(min(megabytes, 2**30) * 2**20) // (width * like.element_size()), 1)
         self.rows = like.new_empty(self.capacity, width)
         self.batch = max(min(2**25 // width, 512), 1)

@@ -10,7 +10,8 @@ from torch import Tensor, nn
 
 from qgraph.kg.index import FactIndex
 from qgraph.methods.cache import RowCache
-from qgraph.methods.evidence import ENTITY_FEATURES, LINK_FEATURES, ROW_FEATURES, Evidence, Rules
+from qgraph.methods.evidence import LINK_FEATURES, ROW_FEATURES, Evidence, Rules
+from qgraph.methods.roles import ENTITY_FEATURES
 
 if TYPE_CHECKING:
     from qgraph.model import Model
@@ -19,7 +20,7 @@ CEILING = 0.9999
 """No predicted edge scores more, so that 1 always means recorded."""
 
 _TAIL_CACHE_MB = 512
-_PIECE = 2**12  # entities that pass through a network together
+_PIECE = 2**14  # entities that pass through a network together
 
 
 class Term(nn.Module):
@@ -33,9 +34,9 @@ class Term(nn.Module):
         self.relations = nn.Parameter(torch.zeros(num_relations, hidden))
 
     def forward(self, features: Tensor, relations: Tensor) -> Tensor:
-        """``[n, outputs]`` for ``features`` ``[n, inputs]`` and ``relations`` ``[n or 1]``."""
+        """``[outputs, n]`` for ``features`` ``[n, inputs]`` and ``relations`` ``[n or 1]``."""
         bias = self.bias + self.relations.index_select(0, relations)
-        return torch.addmm(bias, features, self.first.T).relu_() @ self.last.T
+        return self.last @ torch.addmm(bias.T, self.first, features.T).relu_()
 
 
 class Calibrator(nn.Module):
@@ -65,16 +66,16 @@ class Calibrator(nn.Module):
 
     def row(self, features: Tensor, head: Tensor, relations: Tensor) -> tuple[Tensor, Tensor]:
         """Slope and shift ``[n]``. ``head`` is ``[n, ENTITY_FEATURES]``."""
-        slope, shift = self.row_term(torch.cat([features, head], 1), relations).unbind(1)
+        slope, shift = self.row_term(torch.cat([features, head], 1), relations)
         return (slope / 2).exp(), shift + _kind_prior(head) - 1
 
     def tail(self, features: Tensor, relations: Tensor) -> Tensor:
         """``[n]`` for ``features`` ``[n, ENTITY_FEATURES]``."""
-        return self.tail_term(features, relations)[:, 0] + _kind_prior(features)
+        return self.tail_term(features, relations)[0] + _kind_prior(features)
 
     def link(self, features: Tensor, relations: Tensor) -> Tensor:
         """``[n]`` for ``features`` ``[n, LINK_FEATURES]``."""
-        return self.link_term(features, relations)[:, 0]
+        return self.link_term(features, relations)[0]
 
 
 def _kind_prior(features: Tensor) -> Tensor:
@@ -91,18 +92,14 @@ class LearnedEdges:
         self.tails = RowCache(self._tail_terms, self.predictor.entities, self.width, _TAIL_CACHE_MB)
 
     def _tail_terms(self, relations: Tensor, out: Tensor) -> None:
-        for position, relation in enumerate(relations.tolist()):
-            for features, part in zip(
-                self.evidence.tails(relation).split(_PIECE),
-                out[position].split(_PIECE),
-                strict=True,
-            ):
-                part.copy_(self.calibrator.tail(features, relations[position : position + 1]))
-            out[position].masked_fill_(self.evidence.misfits(relation), -torch.inf)
+        for relation, one, row in zip(relations.tolist(), relations[:, None], out, strict=True):
+            features, misfits = self.evidence.roles.tails(relation)
+            terms = [self.calibrator.tail(piece, one) for piece in features.split(_PIECE)]
+            torch.cat(terms, out=row).masked_fill_(misfits, -torch.inf)
 
     def __call__(self, heads: Tensor, relations: Tensor, out: Tensor) -> None:
         rows = self.evidence.rows(self.predictor(heads, relations, out), heads, relations)
-        head = self.evidence.heads(heads, relations)
+        head = self.evidence.roles.heads(heads, relations)
         slope, shift = self.calibrator.row(rows.features, head, relations)
         out.mul_(slope[:, None]).add_(shift[:, None])
         distinct, counts = relations.unique_consecutive(return_counts=True)

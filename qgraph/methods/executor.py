@@ -37,33 +37,31 @@ class Executor(ABC, Generic[V]):
     def run(self, families: Sequence[Family], trace: dict[Step, V] | None = None) -> V:
         """The value of each family's step, with the families' rows end to end.
 
-        Steps of one kind at one depth are a single call of :meth:`apply`, whatever their shapes.
+        Steps of one kind at one height are a single call of :meth:`apply`, whatever their shapes.
         A ``trace`` receives the value of every step.
         """
-        levels = [list(families)]
-        while below := [f.at(child) for f in levels[-1] for child in f.step.children]:
-            levels.append(below)
-        values: list[V] = []
-        for level in reversed(levels):
-            children, groups = iter(values), defaultdict(list)
-            for place, family in enumerate(level):
-                step = family.step
-                operands = [next(children) for _ in step.children]
-                alike = step.kind, step.known, len(operands), len(step.terms)
-                groups[alike].append((place, family, operands))
-            done: dict[int, V] = {}
-            for (kind, *_), members in groups.items():
-                places, group, inputs = zip(*members, strict=True)
-                joined = [self.join(column) for column in zip(*inputs, strict=True)]
-                value = self.apply(kind, list(group), joined)
-                if level is levels[0] and len(groups) == 1 and trace is None:
-                    return value
-                pieces = self.split(value, [f.size for f in group]) if group[1:] else [value]
-                done.update(zip(places, pieces, strict=True))
-            values = [done[place] for place in range(len(level))]
+        tasks, groups = list(families), defaultdict(list)
+        for place, family in enumerate(tasks):  # the list grows by each task's children
+            step = family.step
+            alike = step.height, step.kind, step.known, len(step.children), len(step.terms)
+            groups[alike].append((place, range(len(tasks), len(tasks) + len(step.children))))
+            tasks += map(family.at, step.children)
+        roots, values = tuple(range(len(families))), dict[int, V]()
+        for (_, kind, *_), members in sorted(groups.items()):
+            places, children = zip(*members, strict=True)
+            group = [tasks[place] for place in places]
+            operands = [
+                self.join([values.pop(child) for child in column])
+                for column in zip(*children, strict=True)
+            ]
+            value = self.apply(kind, group, operands)
+            if places == roots and trace is None:
+                return value
+            pieces = self.split(value, [f.size for f in group]) if group[1:] else [value]
+            values.update(zip(places, pieces, strict=True))
             if trace is not None:
-                trace.update(zip((family.step for family in level), values, strict=True))
-        return self.join(values)
+                trace.update(zip((family.step for family in group), pieces, strict=True))
+        return self.join([values[place] for place in roots])
 
 
 class Scratch:

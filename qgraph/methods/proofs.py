@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from qgraph.kg.sets import Sets
 from qgraph.methods.boolean import Bindings, Boolean
 from qgraph.methods.logic import Binary, Logic
-from qgraph.methods.sets import Sets
 from qgraph.methods.traversal import Traversal
 from qgraph.query.family import Family
 from qgraph.query.plan import Kind, Step

@@ -68,8 +68,11 @@ class Search(Method):
 
         self.edges = RowCache(fill, self.predictor.entities, width, self.cache_mb)
         logic = Logic.named(self.t_norm, self.strictness)
-        prune = getattr(self, "prune", None)
-        self.traversal = Traversal(index, self.edges, logic, self.k, prune, self.rows)
+        self.traversal = Traversal(index, self.edges, logic, self.k, self.pruning(), self.rows)
+
+    def pruning(self) -> float | None:
+        """The traversal's ``prune``. By default, recorded edges get no special treatment."""
+        return None
 
     @abstractmethod
     def edge_scores(self, model: Model, index: FactIndex) -> EdgeScores: ...
@@ -119,8 +122,11 @@ class Propagate(Search):
     calibration: str = "learned"
     prune: float = 1e-4
 
-    def edge_scores(self, model: Model, index: FactIndex) -> EdgeScores:
+    def pruning(self) -> float:
         at_least(0, prune=self.prune)
+        return self.prune
+
+    def edge_scores(self, model: Model, index: FactIndex) -> EdgeScores:
         return choose("calibration", self.calibration, CALIBRATIONS)(model, index)
 
     def plan(self, shape: Shape, ranking: bool = False) -> Step:

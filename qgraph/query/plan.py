@@ -83,6 +83,11 @@ class Step:
             level = [child for step in level for child in step.children]
 
     @cached_property
+    def height(self) -> int:
+        """The level at which the step runs: 0 for a leaf, else one above its highest child."""
+        return max((child.height + 1 for child in self.children), default=0)
+
+    @cached_property
     def width(self) -> int:
         """The number of leaves, which bounds how many sets are alive at once."""
         return sum(child.width for child in self.children) or 1

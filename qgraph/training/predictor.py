@@ -12,12 +12,10 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from qgraph import distributed
-from qgraph.benchmark.metrics import Ranker
+from qgraph.benchmark.links import Links
 from qgraph.errors import ModelError
 from qgraph.kg.graph import KnowledgeGraph
 from qgraph.kg.index import FactIndex
-from qgraph.methods.base import block_rows
-from qgraph.methods.sets import Sets
 from qgraph.predictors import SCORERS, LinkPredictor
 from qgraph.progress import progress_bar
 from qgraph.storage import CHECKPOINT, write_tensors
@@ -27,30 +25,6 @@ from qgraph.training.settings import Settings
 log = logging.getLogger(__name__)
 
 _NOISE = 0.995  # a later epoch within this share of the best MRR is kept: it has annealed further
-
-
-class Validation:
-    """The filtered MRR over a fixed sample of the (head, relation) pairs of validation facts."""
-
-    def __init__(self, train: FactIndex, valid: FactIndex) -> None:
-        width = train.num_entities
-        order = torch.randperm(len(valid.pairs), generator=torch.Generator().manual_seed(0))
-        pairs = valid.pairs[order[: max(min(2**27 // width, 2000), 256)].to(valid.device)]
-        self.heads, self.relations = pairs % width, pairs // width
-        easy, hard = (
-            Sets.of(*index.neighbours(self.heads, self.relations), len(pairs), width)
-            for index in (train, valid)
-        )
-        self.ranker, self.block = Ranker(easy, hard, train.device), block_rows(width, train.device)
-
-    def __call__(self, predictor: LinkPredictor) -> float:
-        ids = torch.arange(len(self.heads), device=self.heads.device)
-        total = torch.zeros((), dtype=torch.float64, device=ids.device)
-        for block in ids[distributed.own_part(len(ids))].split(self.block):
-            scores = predictor(self.heads[block], self.relations[block])
-            total += self.ranker.metrics(block, scores)[:, 0].sum()
-        distributed.add_up(total)
-        return float(total) / len(ids)
 
 
 def gradients(predictor: LinkPredictor, batch: Batch, settings: Settings) -> tuple[Tensor, ...]:
@@ -130,8 +104,8 @@ class Trainer:
     ) -> None:
         self.settings, self.epochs = settings, settings.epochs or 1
         self.batches = Batches(index, settings.batch_size or 1, settings.negatives or 0)
-        valid = FactIndex(kg.valid, index.num_entities, index.num_relations).to(index.device)
-        self.validate = Validation(index, valid) if len(kg.valid) else None
+        pairs = max(min(2**27 // index.num_entities, 2000), 256)
+        self.validate = Links(index, kg.valid, pairs).mrr_by_pair if len(kg.valid) else None
         run = hashlib.sha256(repr(settings).encode())
         for facts in (kg.train, kg.valid):
             run.update(facts.contiguous().numpy().data.cast("B") if len(facts) else b"")

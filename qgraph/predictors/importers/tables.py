@@ -10,11 +10,10 @@ from torch import Tensor
 from qgraph.errors import ModelError
 from qgraph.kg.graph import KnowledgeGraph
 from qgraph.kg.vocabulary import Names
-from qgraph.methods.base import block_rows
 from qgraph.model import Model
 from qgraph.predictors import LinkPredictor, Scorer, TransE
 from qgraph.predictors.complex import conjugate
-from qgraph.tensors import resolve_device
+from qgraph.tensors import block_rows, resolve_device
 from qgraph.training.pipeline import complete
 
 log = logging.getLogger(__name__)

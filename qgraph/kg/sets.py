@@ -26,10 +26,15 @@ class Sets(NamedTuple):
     width: int
 
     @classmethod
-    def of(cls, row: Tensor, entity: Tensor, rows: int, width: int) -> Sets:
-        """The sets with the members (``row``, ``entity``), both ``[m]``, which may repeat."""
-        keys = distinct(row * width + entity)
-        return cls(keys, keys.new_zeros(rows, dtype=torch.bool), width)
+    def of(cls, row: Tensor, entity: Tensor, rows: int, width: int, ordered: bool = False) -> Sets:
+        """The sets with the members (``row``, ``entity``), both ``[m]``.
+
+        ``ordered`` promises that these are sorted and distinct already.
+        """
+        keys = torch.add(entity, row, alpha=width)
+        return cls(
+            keys if ordered else distinct(keys), keys.new_zeros(rows, dtype=torch.bool), width
+        )
 
     @classmethod
     def join(cls, parts: Sequence[Sets]) -> Sets:
