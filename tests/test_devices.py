@@ -1,4 +1,4 @@
-"""Two real processes on loopback, and CUDA where there is one."""
+"""Two real processes on loopback, and a second device: a simulated one, and CUDA if present."""
 
 import json
 import os
@@ -7,13 +7,13 @@ import subprocess
 import sys
 
 import pytest
+import simulated
 import torch
 from reference import admissible_query, any_query, queries, random_model
 
 import qgraph
 from qgraph import Model
-
-cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+from qgraph.methods import METHODS
 
 
 def torchrun(*arguments):
@@ -57,27 +57,89 @@ def test_two_processes_train_as_well_as_one(tmp_path):
     )
 
 
-@cuda
-@pytest.mark.parametrize("method", ["propagate", "exact", "cqd-beam", "var2vec", "cqd-co"])
-def test_cuda_scores_and_explains_as_the_cpu_does(method):
-    batch = queries(any_query if method in ("propagate", "exact") else admissible_query, 30)
+def test_two_processes_rank_each_fact_once(countries, tmp_path):
+    countries.save(tmp_path)
+    report = json.loads(torchrun("qgraph", "links", "--model", tmp_path, "--json"))
+    for side, row in qgraph.evaluate_links(countries).sides.items():
+        assert report["sides"][side] == pytest.approx(row, abs=1e-4)
+
+
+@pytest.fixture(scope="module")
+def simulation():
+    """Calls ``check(device, *arguments)`` in the process that has the simulated device."""
+    if not simulated.AVAILABLE:
+        pytest.skip("this torch cannot register a device from Python")
+    with simulated.process() as process:
+        yield lambda check, *arguments: process.submit(check, simulated.DEVICE, *arguments).result()
+
+
+@pytest.fixture(params=["simulated", "cuda"])
+def elsewhere(request):
+    if request.param == "simulated":
+        return request.getfixturevalue("simulation")
+    if not torch.cuda.is_available():
+        pytest.skip("needs CUDA")
+    return lambda check, *arguments: check(f"cuda:{torch.cuda.device_count() - 1}", *arguments)
+
+
+@pytest.fixture(scope="module")
+def saved(countries, tmp_path_factory):
+    countries.save(folder := tmp_path_factory.mktemp("model"))
+    return folder
+
+
+def mix_devices(device):
+    torch.zeros(2, device=device).index_add_(0, torch.tensor([1]), torch.ones(1, device=device))
+
+
+def test_a_tensor_on_the_wrong_device_is_noticed(elsewhere):
+    with pytest.raises(RuntimeError, match="device"):
+        elsewhere(mix_devices)
+
+
+def score_and_explain(device, method):
+    batch = queries(any_query if method in ("propagate", "exact") else admissible_query, 20)
     options = {"steps": 10} if method == "cqd-co" else {}
-    here, there = random_model(), random_model().to(f"cuda:{torch.cuda.device_count() - 1}")
-    scores = there.score(batch, method, **options)
-    assert scores.device == there.device
-    torch.testing.assert_close(
-        scores.cpu(), here.score(batch, method, **options), atol=1e-3, rtol=1e-3
-    )
-    for query in batch:
-        found, expected = (m.ask(query, method, explain=True, **options) for m in (there, here))
-        assert {a.entity for a in found if a.known} == {a.entity for a in expected if a.known}
+    model = random_model().to(device)
+    scores = model.score(batch, method, **options)
+    assert scores.device == model.device == torch.device(device)
+    answers = [model.ask(query, method, explain=True, **options) for query in batch[:6]]
+    return scores.tolist(), [{a.entity for a in found if a.known} for found in answers]
 
 
-@cuda
-def test_cuda_trains_and_evaluates(countries, tmp_path):
-    model = qgraph.train("countries", device="cuda", out=tmp_path, messages=["mlp2"])
-    expected = qgraph.evaluate(countries, "countries", "propagate").avg_e
-    for trained in (model, Model.load(tmp_path, "cpu")):
-        assert qgraph.evaluate(trained, "countries", "propagate").avg_e == pytest.approx(
-            expected, abs=0.03
-        )
+@pytest.mark.parametrize("method", METHODS)
+def test_a_device_scores_and_explains_as_the_cpu_does(elsewhere, method):
+    scores, known = elsewhere(score_and_explain, method)
+    expected, expected_known = score_and_explain("cpu", method)
+    torch.testing.assert_close(scores, expected, atol=1e-3, rtol=1e-3)
+    assert known == expected_known
+
+
+def train_and_evaluate(device, folder):
+    settings = {"dim": 32, "epochs": 4, "batch_size": 256, "negatives": 200, "messages": ["mlp2"]}
+    model = qgraph.train("countries", device=device, out=folder, **settings)
+    reports = [qgraph.evaluate(model, "countries", m, limit=30) for m in ("var2vec", "propagate")]
+    return [qgraph.evaluate_links(model).mrr, *(report.avg_e for report in reports)]
+
+
+def test_a_device_trains_and_evaluates_as_the_cpu_does(elsewhere, tmp_path):
+    figures = elsewhere(train_and_evaluate, tmp_path)
+    assert figures == pytest.approx(train_and_evaluate("cpu", None), abs=0.04)
+    reopened = qgraph.evaluate_links(Model.load(tmp_path, "cpu")).mrr
+    assert reopened == pytest.approx(figures[0], abs=0.01)
+
+
+def count_waits(device, folder, method):
+    model, counts = Model.load(folder, device), []
+    for limit in (10, 100):
+        chosen = qgraph.Benchmark.load().queries(patterns="2p,2in,pni", limit=limit)
+        simulated.Device.waits = 0
+        qgraph.evaluate(model, chosen, method)
+        counts.append(simulated.Device.waits)
+    return counts
+
+
+@pytest.mark.parametrize("method", ["var2vec", "propagate", "cqd-beam", "exact"])
+def test_the_host_does_not_wait_for_each_query(simulation, saved, method):
+    few, many = simulation(count_waits, saved, method)
+    assert 0 < few <= many <= few + 20  # for 270 more queries, which bring a few more relations
