@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
 from qgraph.display import html_table, printable, text_table
@@ -22,7 +22,8 @@ class Edge:
     """An atom of the query with its variables bound.
 
     ``known`` says whether it is a recorded fact, and ``negated`` whether it counts against the
-    answer.
+    answer. ``head`` and ``tail`` are labels, which need not be unique, and ``head_id`` and
+    ``tail_id`` the names in the data. An end with no entity has its variable's name, and no id.
     """
 
     head: str
@@ -31,6 +32,8 @@ class Edge:
     score: float
     known: bool
     negated: bool
+    head_id: str | None
+    tail_id: str | None
 
     def __str__(self) -> str:
         status = "known" if self.known else "predicted"
@@ -43,7 +46,8 @@ class Witness:
     """One way in which an answer satisfies the query.
 
     Attributes:
-        bindings: The entity of each variable outside the negations.
+        bindings, binding_ids: The label and the name of the entity at each variable outside the
+            negations.
         structure: A tree of ``{"op", "score"}``. An ``and``, ``or`` or ``not`` has ``parts``, an
             ``edge`` has its position in ``edges``, and a ``different`` has its ``text``. A ``not``
             has what it ``looked_for``, and as its part the best match, if there is any. A branch
@@ -54,10 +58,12 @@ class Witness:
     bindings: dict[str, str]
     edges: tuple[Edge, ...]
     structure: dict[str, Any]
+    binding_ids: dict[str, str]
 
     def to_dict(self) -> dict[str, Any]:
-        edges = [asdict(edge) for edge in self.edges]
-        return {"witness": edges, "bindings": self.bindings, "structure": self.structure}
+        edges = [dict(vars(edge)) for edge in self.edges]
+        bindings = {"bindings": self.bindings, "binding_ids": self.binding_ids}
+        return {"witness": edges, **bindings, "structure": self.structure}
 
     def lines(self) -> list[str]:
         """The structure as indented text."""

@@ -58,11 +58,19 @@ class Writer:
         edges: list[Edge] = []
         structure = self.node(proof, False, edges)
         bound = {
-            self.query.name(node): self.names.entities.label(entity)
+            self.query.name(node): self.end(node, entity)
             for node, entity in sorted(bindings(proof, through_not=False).items())
             if node in self.shape.variables and node != ANSWER and not self.shape.node_scope[node]
         }
-        return Witness(proof.score, bound, tuple(edges), structure)
+        labels = {variable: label for variable, (label, _) in bound.items()}
+        ids = {variable: name for variable, (_, name) in bound.items() if name is not None}
+        return Witness(proof.score, labels, tuple(edges), structure, ids)
+
+    def end(self, node: int, entity: int) -> tuple[str, str | None]:
+        """The label and the name of the ``entity`` at ``node``, which may be -1 for none."""
+        if entity < 0:
+            return self.query.name(node), None
+        return self.names.entities.label(entity), self.names.entities.names[entity]
 
     def node(self, proof: Proof, negated: bool, edges: list[Edge]) -> dict[str, Any]:
         node: dict[str, Any] = {"op": proof.kind.name.lower(), "score": proof.score}
@@ -74,13 +82,10 @@ class Writer:
                 )
                 return node | {"op": "different", "text": text}
             head, relation, tail = fact = self.fact(proof)
-            ends = [
-                self.names.entities.label(entity) if entity >= 0 else self.query.name(end)
-                for entity, end in ((head, self.shape.head[edge]), (tail, self.shape.tail[edge]))
-            ]
-            first, last = reversed(ends) if relation % 2 else ends
-            label = self.names.relations.label(relation // 2)
-            edges.append(Edge(first, label, last, proof.score, fact in self.recorded, negated))
+            ends = self.end(self.shape.head[edge], head), self.end(self.shape.tail[edge], tail)
+            (first, first_id), (last, last_id) = reversed(ends) if relation % 2 else ends
+            label, known = self.names.relations.label(relation // 2), fact in self.recorded
+            edges.append(Edge(first, label, last, proof.score, known, negated, first_id, last_id))
             return node | {"edge": len(edges) - 1}
         if proof.kind == Kind.NOT and proof.step:
             (part,) = proof.step.parts

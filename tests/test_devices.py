@@ -64,6 +64,25 @@ def test_two_processes_rank_each_fact_once(countries, tmp_path):
         assert report["sides"][side] == pytest.approx(row, abs=1e-4)
 
 
+PRECISION = """
+import torch, qgraph
+matmul = torch.backends.cuda.matmul
+for precision in ("medium", "high", "highest"):
+    torch.set_float32_matmul_precision(precision)
+    qgraph.train([("a", "r", "b")], dim=2, epochs=1)
+    assert torch.get_float32_matmul_precision() == precision
+for precision in ("tf32", "ieee") if hasattr(matmul, "fp32_precision") else ():
+    matmul.fp32_precision = precision
+    qgraph.train([("a", "r", "b")], dim=2, epochs=1)
+    assert matmul.fp32_precision == precision
+"""
+
+
+def test_training_leaves_the_callers_precision_as_it_was():
+    done = subprocess.run([sys.executable, "-c", PRECISION], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
 @pytest.fixture(scope="module")
 def simulation():
     """Calls ``check(device, *arguments)`` in the process that has the simulated device."""

@@ -8,6 +8,7 @@ from itertools import combinations
 import pytest
 import torch
 
+import qgraph
 from qgraph import KnowledgeGraph, QGraphError, QueryBatch, QueryError
 from qgraph.answers import Answer, Edge, Witness
 from qgraph.benchmark.patterns import PATTERNS, flatten, to_query
@@ -184,14 +185,17 @@ def test_a_batch_states_its_limit_and_numbers_its_nodes(kg):
 
 
 def test_a_witness_tells_known_from_predicted():
-    edges = Edge("$x^$", "r", "b", 1, True, False), Edge("b", "s", "c", 0.25, False, False)
+    edges = (
+        Edge("$x^$", "r", "b", 1, True, False, "a", "b"),
+        Edge("b", "s", "c", 0.25, False, False, "b", "c"),
+    )
     parts = [
         {"op": "edge", "edge": 0},
         {"op": "edge", "edge": 1},
         {"op": "not", "score": 1, "parts": [], "looked_for": "t(b, ?z)"},
         {"op": "different", "text": "b != c"},
     ]
-    witness = Witness(0.25, {"?y": "b"}, edges, {"op": "and", "parts": parts})
+    witness = Witness(0.25, {"?y": "b"}, edges, {"op": "and", "parts": parts}, {"?y": "b"})
     picture = Picture(draw_witness(Answer("c", "c", 0.25, False, witnesses=(witness,))))
     assert {"$x^$", "?y = b", "r\n1.0000", "s\n0.2500", "b != c"} <= set(picture.words)
     assert picture.box_of("not  1.0000") == {"t(b, ?z)\nnone found"}
@@ -204,6 +208,19 @@ def test_real_witnesses_show_all_their_entities(method, countries):
     answer = countries.ask(GERMANY, method, explain=True)[0]
     shown = {word.split(" = ")[-1] for word in Picture(draw_witness(answer)).words}
     assert {name for edge in answer.witness.edges for name in (edge.head, edge.tail)} <= shown
+
+
+def test_entities_with_one_label_stay_apart():
+    facts = [("ship", "inspired", "book"), ("book", "adapted_as", "film")]
+    kg = KnowledgeGraph.load(facts, labels=dict.fromkeys(("ship", "book", "film"), "Titanic"))
+    model = qgraph.train(kg, dim=4, epochs=1)
+    (answer,) = model.ask("?x : inspired(ship, ?y) and adapted_as(?y, ?x)", "exact", explain=True)
+    written = answer.to_dict()
+    assert written["binding_ids"] == {"?y": "book"}
+    ends = [(edge["head_id"], edge["tail_id"]) for edge in written["witness"]]
+    assert ends == [("ship", "book"), ("book", "film")]
+    shown = [word for word in Picture(draw_witness(answer)).words if "Titanic" in word]
+    assert sorted(shown) == ["?y = Titanic", "Titanic", "Titanic"]
 
 
 def test_variables_among_their_fillers(countries):

@@ -84,11 +84,19 @@ def _adagrad(values: Tensor, squares: Tensor, gradient: Tensor, rate: float) -> 
 @contextmanager
 def _tensor_cores() -> Iterator[None]:
     """Let CUDA multiply in TensorFloat-32 while training. Evaluation stays in float32."""
-    before, torch.backends.cuda.matmul.allow_tf32 = torch.backends.cuda.matmul.allow_tf32, True
+    matmul = torch.backends.cuda.matmul
+    # From torch 2.9, touching the older switch raises an error once the newer one has been used.
+    name, on = (
+        ("fp32_precision", "tf32") if hasattr(matmul, "fp32_precision") else ("allow_tf32", True)
+    )
+    before = getattr(matmul, name)
+    if before != on:
+        setattr(matmul, name, on)
     try:
         yield
     finally:
-        torch.backends.cuda.matmul.allow_tf32 = before
+        if before != on:
+            setattr(matmul, name, before)
 
 
 class Trainer:

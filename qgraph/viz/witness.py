@@ -28,14 +28,14 @@ def draw_witness(answer: Answer, ax: Axes | None = None, *, which: int = 0) -> F
     if not 0 <= which < len(answer.witnesses):
         raise QueryError(f"which must lie in 0..{len(answer.witnesses) - 1}, not {which}")
     witness = answer.witnesses[which]
-    diagram = _diagram(answer.entity, witness)
+    diagram = _diagram(answer, witness)
     canvas = Canvas(ax)
     diagram.draw(canvas)
     caption = f"This witness scores {format_score(witness.score)}."
     return canvas.finish(diagram.size, legend([diagram]), caption)
 
 
-def _diagram(answer: str, witness: Witness) -> Diagram:
+def _diagram(answer: Answer, witness: Witness) -> Diagram:
     links: list[Link] = []
     notes: list[Node] = []  # for the parts that have no edge to show
     numbers = count(1)
@@ -46,7 +46,8 @@ def _diagram(answer: str, witness: Witness) -> Diagram:
             edge = witness.edges[part["edge"]]
             style = styles.RECORDED if edge.known else styles.PREDICTED
             label = f"{wrap(edge.relation)}\n{format_score(edge.score)}"
-            links.append(Link(edge.head, edge.tail, label, style, groups, edge.negated))
+            ends = (edge.head, edge.head_id), (edge.tail, edge.tail_id)
+            links.append(Link(*ends, label, style, groups, edge.negated))
         elif op == "different":
             notes.append(Node(wrap(part["text"], 2 * NAME_LENGTH), styles.NOTE, groups))
         elif op in styles.OPERATORS:
@@ -61,12 +62,14 @@ def _diagram(answer: str, witness: Witness) -> Diagram:
 
     visit(witness.structure, (), "")
     nodes: dict[Hashable, Node] = {}
-    for name in dict.fromkeys([answer, *(n for e in witness.edges for n in (e.head, e.tail))]):
-        variables = [variable for variable, entity in witness.bindings.items() if entity == name]
-        label = f"{wrap(', '.join(variables))} = " * bool(variables) + wrap(name)
+    found = answer.entity, answer.id  # a node's key has the id too, since labels may repeat
+    ends = [end for e in witness.edges for end in ((e.head, e.head_id), (e.tail, e.tail_id))]
+    for key in dict.fromkeys([found, *ends]):
+        variables = [variable for variable, name in witness.binding_ids.items() if name == key[1]]
+        label = f"{wrap(', '.join(variables))} = " * bool(variables) + wrap(key[0])
         style, scope = (styles.VARIABLE, 0) if variables else (styles.ANCHOR, None)
-        if name == answer:
-            nodes[name] = Node(label, styles.ANSWER)
+        if key == found:
+            nodes[key] = Node(label, styles.ANSWER)
         else:
-            nodes[name] = Node(label, style, shared_groups(name, links, scope))
+            nodes[key] = Node(label, style, shared_groups(key, links, scope))
     return Diagram(nodes | dict(enumerate(notes)), links)
