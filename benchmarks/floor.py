@@ -12,8 +12,8 @@ from unittest import mock
 from common import COMPLEX, floor_rows, hardware, measured, row_seconds
 
 import qgraph
+from qgraph.cache import RowCache
 from qgraph.display import text_table
-from qgraph.methods.cache import RowCache
 
 
 def measure(model, queries, method):

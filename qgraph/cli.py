@@ -188,16 +188,17 @@ def ask(
         raise QGraphError("give either a query or --file")
     if as_json and as_csv:
         raise QGraphError("give either --json or --csv")
-    from qgraph import Model, questions
+    from qgraph import Model
+    from qgraph.asking import files
 
-    lines = questions.read(file) if file else [(1, query or "")]
+    lines = files.read(file) if file else [(1, query or "")]
     loaded: Model = Model.load(model, device) if model else Model.embedded(device)
     settings = {"method": method, "top": top, "explain": witnesses or explain, "new": new}
     settings |= {"options": parse_options(option)}
     if file or as_csv:
-        questions.answer_all(loaded, lines, sys.stdout, as_csv, settings)
+        files.answer_all(loaded, lines, sys.stdout, as_csv, settings)
     else:
-        answers = questions.answer(loaded, query or "", settings)
+        answers = files.answer(loaded, query or "", settings)
         print(json.dumps(answers.to_dict()) if as_json else answers)
 
 

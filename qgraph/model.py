@@ -12,16 +12,17 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor, nn
 
-from qgraph import __version__, asking, methods, storage
-from qgraph.answers import Answers
+from qgraph import __version__, methods, storage
+from qgraph.asking import question
+from qgraph.asking.answers import Answers
 from qgraph.benchmark.download import EMBEDDED, cache_folder
+from qgraph.calibration.calibrator import Calibrator
+from qgraph.calibration.evidence import Rules
 from qgraph.errors import ModelError, QueryError, at_least
 from qgraph.kg.graph import KnowledgeGraph
 from qgraph.kg.index import FactIndex
 from qgraph.kg.vocabulary import Names, Vocabulary
 from qgraph.methods.base import Method
-from qgraph.methods.calibration import Calibrator
-from qgraph.methods.evidence import Rules
 from qgraph.methods.messages import MESSAGES, MessageFunction
 from qgraph.predictors import SCORERS, LinkPredictor
 from qgraph.query.family import Family, total
@@ -137,7 +138,7 @@ class Model:
         text = query if isinstance(query, str) else None
         with _ASKING:
             answerer = self.method(method, **options)
-            return asking.ask(self, found[0], text, answerer, top, int(explain), new)
+            return question.ask(self, found[0], text, answerer, top, int(explain), new)
 
     def _stream(
         self, queries: Queries, method: str, options: dict[str, Any]

@@ -129,6 +129,16 @@ def test_options(load):
     assert named(load("a,b;c,d;e", separator=";")) == {("a,b", "c,d", "e")}
 
 
+def test_a_header_in_unknown_words_is_not_taken_for_a_fact(load):
+    rows = "".join(f"film{i % 11},{('by', 'with')[i % 2]},person{i % 7}\n" for i in range(30))
+    with pytest.raises(DataError, match="line 1: 'Film', 'Role', 'Person' may be a header"):
+        load("Film,Role,Person\n" + rows)
+    assert named(load("Film,Role,Person\n" + rows, header=True)) == named(load(rows))
+    assert len(load("Film,Role,Person\n" + rows, header=False).train) == 31
+    for fact in ("Film,by,Person", "film3,Role,Person", "Film,Role,film3", "12,Role,13"):
+        assert len(load(f"{fact}\n{rows}").train) == 31
+
+
 def test_sif_lines_have_any_number_of_tails(load):
     kg = load("a pp b c\nd\nb pd c\n", "net.sif")
     assert named(kg) == {("a", "pp", "b"), ("a", "pp", "c"), ("b", "pd", "c")}

@@ -7,8 +7,8 @@ import torch
 from reference import random_graph
 
 from qgraph import KnowledgeGraph
+from qgraph.calibration.roles import Roles
 from qgraph.kg.index import with_inverses
-from qgraph.methods.roles import Roles
 
 
 @pytest.mark.parametrize(("seed", "facts"), [(0, 12), (1, 60), (2, 200)])

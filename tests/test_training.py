@@ -10,8 +10,8 @@ from torch.nn.functional import cross_entropy
 
 import qgraph
 from qgraph import KnowledgeGraph, Model, ModelError, QGraphError, storage
+from qgraph.calibration.edges import LearnedEdges
 from qgraph.kg.index import with_inverses
-from qgraph.methods.calibration import LearnedEdges
 from qgraph.predictors import SCORERS, LinkPredictor
 from qgraph.training.batches import Batches
 from qgraph.training.examples import collect

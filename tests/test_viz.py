@@ -10,7 +10,7 @@ import torch
 
 import qgraph
 from qgraph import KnowledgeGraph, QGraphError, QueryBatch, QueryError
-from qgraph.answers import Answer, Edge, Witness
+from qgraph.asking.answers import Answer, Edge, Witness
 from qgraph.benchmark.patterns import PATTERNS, flatten, to_query
 from qgraph.query.shape import encode
 from qgraph.query.text import quote

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
+from qgraph.cache import RowCache
+from qgraph.calibration.edges import CALIBRATIONS
 from qgraph.errors import at_least, choose
 from qgraph.kg.index import FactIndex
 from qgraph.methods.base import Method
 from qgraph.methods.boolean import Boolean
-from qgraph.methods.cache import RowCache
-from qgraph.methods.calibration import CALIBRATIONS
 from qgraph.methods.logic import NORMALISATIONS, Logic
 from qgraph.methods.traversal import Traversal
 from qgraph.query.direction import require_directions

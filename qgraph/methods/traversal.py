@@ -8,9 +8,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from qgraph.cache import RowCache
 from qgraph.kg.index import FactIndex
 from qgraph.methods.boolean import Bindings, Boolean
-from qgraph.methods.cache import RowCache
 from qgraph.methods.executor import Fuzzy, Scratch
 from qgraph.methods.logic import Logic
 from qgraph.query.family import Family, concatenate, relations, sources, total

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
+from qgraph.calibration.calibrator import Calibrator
+from qgraph.calibration.evidence import Rules
 from qgraph.kg.index import FactIndex
-from qgraph.methods.calibration import Calibrator
-from qgraph.methods.evidence import Rules
 from qgraph.predictors import LinkPredictor
 from qgraph.training.examples import Examples, collect
 

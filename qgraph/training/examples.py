@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad, softplus
 
+from qgraph.calibration.calibrator import Calibrator
+from qgraph.calibration.evidence import Evidence, Rules
 from qgraph.kg.index import FactIndex
-from qgraph.methods.calibration import Calibrator
-from qgraph.methods.evidence import Evidence, Rules
 from qgraph.predictors import LinkPredictor
 from qgraph.tensors import block_rows, locate
 

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
-from qgraph.answers import Answer, Witness, format_score
+from qgraph.asking.answers import Answer, Witness, format_score
 from qgraph.errors import QueryError
 from qgraph.viz import styles
 from qgraph.viz.canvas import Canvas

@@ -14,7 +14,7 @@ from qgraph.kg.readers.content import lines
 from qgraph.kg.readers.headers import FactColumns
 from qgraph.kg.readers.layout import Layout, find_layout, is_remark
 from qgraph.kg.readers.options import Options
-from qgraph.kg.readers.plausible import check_plausible
+from qgraph.kg.readers.plausible import check_first_row, check_plausible
 from qgraph.kg.readers.triples import TEXT, Triples, show
 
 _BLOCK = 2**24
@@ -54,6 +54,8 @@ def read_delimited(
     if doubt:
         named = bool(layout.header) and wanted.is_header(first)
         check_plausible(triples, named, f"{path}, line {regular[0][0]}")
+        if not layout.header and options.header is None:
+            check_first_row(triples, f"{path}, line {regular[0][0]}")
     return triples
 
 

@@ -1,5 +1,8 @@
 """Tells three columns that are not head, relation and tail from three that are."""
 
+import re
+
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -10,8 +13,9 @@ from qgraph.kg.readers.triples import Triples, show
 _INTEGER = r"^\d+$"
 _FRACTION = r"^[-+]?(\d*[.,]\d+([eE][-+]?\d+)?|\d+[eE]-\d+)$"
 _NUMBER = rf"{_FRACTION}|^[-+]?\d+$"
+_WORDS = r"[^\W\d][\w .-]*"
 _MANY = 1000  # relations: few real graphs have more, and those have far more entities still
-_SEVERAL = 20  # relations: below this, counts say nothing
+_SEVERAL = 20  # relations or rows: below this, counts say nothing
 
 
 def check_plausible(triples: Triples, named: bool, where: str) -> None:
@@ -20,6 +24,24 @@ def check_plausible(triples: Triples, named: bool, where: str) -> None:
         raise DataError(
             f"{where}: {show(triples.first())} is probably not a head, a relation and a tail: "
             f"{cause}. To read it anyway, or in another order, {CHOOSE}"
+        )
+
+
+def check_first_row(triples: Triples, where: str) -> None:
+    """Refuse to guess about a first row that stands out as a header in unknown words would.
+
+    It is plain words that occur nowhere else, in a table where few relations occur only once.
+    """
+    if len(triples) < _SEVERAL or not all(re.fullmatch(_WORDS, c) for c in triples.first()):
+        return
+    (heads, relations, tails), (head, _, tail) = triples.columns, triples.first()
+    once = np.bincount(relations.codes) == 1
+    if not once[relations.codes[0]] or once.sum() > max(len(triples) / 100, 1):
+        return
+    if not any(side.equals(name)[1:].any() for side in (heads, tails) for name in (head, tail)):
+        raise DataError(
+            f"{where}: {show(triples.first())} may be a header, as none of these names occurs "
+            "again. Say whether it is with the header option: --header or --no-header"
         )
 
 

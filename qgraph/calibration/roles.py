@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
+from qgraph.cache import RowCache
 from qgraph.kg.index import FactIndex
-from qgraph.methods.cache import RowCache
 from qgraph.tensors import offsets, spans
 
 ENTITY_FEATURES = 6

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from itertools import compress
 from typing import Any
 
-from qgraph.answers import Edge, Witness
+from qgraph.asking.answers import Edge, Witness
+from qgraph.asking.proofs import Proof, Proofs
 from qgraph.kg.index import FactIndex
 from qgraph.kg.vocabulary import Vocabulary
-from qgraph.methods.proofs import Proof, Proofs
 from qgraph.query.plan import Kind
 from qgraph.query.shape import ANSWER, EdgeKind, Encoded, Op, Part
 from qgraph.query.spelling import spell_part

@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from qgraph.answers import Answer, Answers, Witness
+from qgraph.asking.answers import Answer, Answers, Witness
+from qgraph.asking.proofs import Proofs, Prover, restate
+from qgraph.asking.witnesses import Writer, bindings
 from qgraph.methods.base import Method
 from qgraph.methods.boolean import Boolean
-from qgraph.methods.proofs import Proofs, Prover, restate
 from qgraph.methods.search import Search
 from qgraph.methods.vectors import VectorMethod
 from qgraph.query.family import Family
 from qgraph.query.plan import plan
 from qgraph.query.shape import ANSWER, Encoded, Op
 from qgraph.query.spelling import spell_query
-from qgraph.witnesses import Writer, bindings
 
 if TYPE_CHECKING:
     from qgraph.model import Model

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from qgraph import methods
-from qgraph.answers import FIELDS, Answers
+from qgraph.asking.answers import FIELDS, Answers
 from qgraph.display import printable, printable_lines, spreadsheet_cell
 from qgraph.errors import DataError, QueryError
 from qgraph.model import Model

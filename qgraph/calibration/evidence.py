@@ -6,8 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from qgraph.calibration.roles import Roles
 from qgraph.kg.index import FactIndex
-from qgraph.methods.roles import Roles
 from qgraph.tensors import locate, spans
 
 ROW_FEATURES = 8
