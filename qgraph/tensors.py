@@ -67,10 +67,16 @@ def distinct(keys: Tensor) -> Tensor:
     return keys.sort().values.unique_consecutive()
 
 
-def locate(ordered: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
-    """The range that each of ``wanted`` takes in ``ordered`` ``[n]``, as (start, size)."""
+def find(ordered: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
+    """Where each of ``wanted`` belongs in ``ordered`` ``[n]``, and whether it is there.
+
+    >>> find(torch.tensor([2, 5]), torch.tensor([5, 3, 9]))
+    (tensor([1, 1, 2]), tensor([ True, False, False]))
+    """
     start = torch.searchsorted(ordered, wanted)
-    return start, torch.searchsorted(ordered, wanted, right=True).sub_(start)
+    if not len(ordered):
+        return start, start.bool()
+    return start, ordered.take(start.clamp(max=len(ordered) - 1)) == wanted
 
 
 def largest(rows: Tensor, k: int) -> tuple[Tensor, Tensor]:

@@ -20,13 +20,6 @@ def answers(index: FactIndex, families: Sequence[Family]) -> Sets:
     return Sets.join(list(Boolean(index).stream(planned)))
 
 
-def difference(sets: Sets, others: Sets) -> Sets:
-    """Row by row, the members of ``sets`` that ``others`` lacks."""
-    row, entity = sets.members()
-    kept = ~others.contains(row, entity)
-    return Sets.of(row[kept], entity[kept], sets.rows, sets.width, ordered=True)
-
-
 class Stage:
     """The step from the facts known before a split to those known with it."""
 

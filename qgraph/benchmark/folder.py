@@ -16,7 +16,7 @@ import numpy as np
 import torch
 
 from qgraph.benchmark import betae
-from qgraph.benchmark.answers import Stage, answers, difference
+from qgraph.benchmark.answers import Stage, answers
 from qgraph.benchmark.download import EMBEDDED, downloaded, locate
 from qgraph.benchmark.patterns import PATTERNS, Structure, select_patterns, to_family, to_leaves
 from qgraph.errors import DataError, QGraphError, at_least
@@ -74,7 +74,7 @@ class QuerySet:
     @cached_property
     def hard(self) -> Sets:
         """For each query, the answers that hold with the split and are not easy."""
-        hard = self._read("hard") or difference(answers(self.stage.after, self.families), self.easy)
+        hard = self._read("hard") or answers(self.stage.after, self.families).without(self.easy)
         if not hard.sizes().all():
             raise DataError(
                 f"the {self.stage.split} queries of {self.benchmark.path} do not match its facts "
@@ -107,7 +107,7 @@ class QuerySet:
         some = [f.take(slice(0, None, f.size // _SPOT_CHECKS + 1)) for f in self.families]
         derived = answers(self.stage.before, some)
         if kind == "hard":
-            derived = difference(answers(self.stage.after, some), derived)
+            derived = answers(self.stage.after, some).without(derived)
         differing = derived.sizes() != read.sizes()[torch.cat([family.ids for family in some])]
         if differing.float().mean() > _TOLERATED:
             raise DataError(

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from qgraph.benchmark import betae
-from qgraph.benchmark.answers import EARLIER, Stage, answers, difference
+from qgraph.benchmark.answers import EARLIER, Stage, answers
 from qgraph.benchmark.patterns import (
     MARKS,
     NEGATED,
@@ -85,7 +85,7 @@ class Sampler:
             return Sample(leaves[:0], nothing, nothing)
         leaves = torch.tensor(list(kept)[:count])
         easy, full = self._answers(pattern, leaves)
-        return Sample(leaves, easy, difference(full, easy))
+        return Sample(leaves, easy, full.without(easy))
 
     def _answers(self, pattern: str, leaves: Tensor) -> tuple[Sets, Sets]:
         families = [to_family(PATTERNS[pattern], leaves)]
@@ -95,7 +95,7 @@ class Sampler:
         verdicts = []
         for block in leaves.split(max(2**27 // self.stage.after.num_entities, 16)):
             easy, full = self._answers(pattern, block)
-            gained = difference(full, easy).sizes()
+            gained = full.without(easy).sizes()
             lost = easy.sizes() + gained - full.sizes()
             fits = (gained > 0) & (torch.maximum(gained, lost) <= MAX_HARD)
             verdicts.append(fits & (lost > 0) if pattern in NEGATED else fits)

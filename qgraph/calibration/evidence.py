@@ -8,7 +8,7 @@ from torch import Tensor
 
 from qgraph.calibration.roles import Roles
 from qgraph.kg.index import FactIndex
-from qgraph.tensors import locate, spans
+from qgraph.tensors import find, offsets, spans
 
 ROW_FEATURES = 8
 LINK_FEATURES = 3
@@ -31,7 +31,8 @@ class Rules(NamedTuple):
         sizes = index.pair_ptr[index.relation_ptr].diff()
         ends, order = (index.heads * index.num_entities + index.tails).sort()
         relation = torch.repeat_interleave(sizes)[order]
-        start, size = locate(ends, ends)
+        _, pair, size = ends.unique_consecutive(return_inverse=True, return_counts=True)
+        start, size = offsets(size)[pair], size[pair]
         several = (size > 1).nonzero()[:, 0]
         keys, counts = relation[:0], sizes[:0]
         for edges in several.split(max(2**24 // int(size.max()), 1)):
@@ -110,8 +111,10 @@ class Evidence:
             return Links(rows, loops, rows, rows * self.width + heads)
         row, pair = index.pairs_from(heads)
         keys = self.roles.pair_relation[pair] * index.num_relations + relations[row]
-        ruled, rule = spans(*locate(rules.keys, keys))
-        confidence = loops.new_zeros(len(keys)).index_copy_(0, ruled, rules.confidence[rule])
+        rule, found = find(rules.keys, keys)
+        confidence = loops.new_zeros(len(keys)).masked_scatter_(
+            found, rules.confidence[rule[found]]
+        )
         features = torch.stack([confidence * 0, confidence, (confidence + 1e-3).log() / 3 + 1], 1)
         start = index.pair_ptr[pair]
         group, edge = spans(start, index.pair_ptr[pair + 1] - start)

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from qgraph.tensors import locate, offsets, spans
+from qgraph.tensors import find, offsets, spans
 
 
 def encode(facts: Tensor, num_entities: int) -> Tensor:
@@ -67,7 +67,7 @@ class FactIndex:
 
     def edges_from(self, heads: Tensor, relations: Tensor) -> tuple[Tensor, Tensor]:
         """Where the edges of ``heads`` and ``relations`` (both ``[n]``) lie, as (start, size)."""
-        pair, found = locate(self.pairs, relations * self.num_entities + heads)
+        pair, found = find(self.pairs, relations * self.num_entities + heads)
         start = self.pair_ptr[pair]
         return start, self.pair_ptr[pair + found] - start
 
@@ -88,7 +88,7 @@ class FactIndex:
 
     def contains(self, facts: Tensor) -> Tensor:
         """``[n]``: whether each of ``facts`` ``[n, 3]`` is an edge."""
-        return locate(self._keys, encode(facts, self.num_entities))[1].bool()
+        return find(self._keys, encode(facts, self.num_entities))[1]
 
     def pairs_of(self, relations: Tensor) -> tuple[Tensor, Tensor]:
         """Where the pairs of ``relations`` ``[n]`` lie, as (start, size)."""

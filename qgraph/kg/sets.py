@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from qgraph.tensors import distinct, locate
+from qgraph.tensors import distinct, find
 
 
 class Sets(NamedTuple):
@@ -74,7 +74,7 @@ class Sets(NamedTuple):
 
     def contains(self, row: Tensor, entity: Tensor) -> Tensor:
         """Whether each ``entity`` is in its ``row``. The two broadcast."""
-        return locate(self.keys, row * self.width + entity)[1].bool() ^ self.flipped[row]
+        return find(self.keys, row * self.width + entity)[1] ^ self.flipped[row]
 
     def dense(self) -> Tensor:
         """``[n, width]``, Boolean."""
@@ -92,6 +92,16 @@ class Sets(NamedTuple):
         at, member = full.nonzero(as_tuple=True)
         keys = torch.cat([self.keys[~inside], wide[at] * self.width + member]).sort().values
         return Sets(keys, self.flipped, self.width).listed()
+
+    def within(self, others: Sets) -> Sets:
+        """Row by row, the members that ``others`` has too. No row of the result is flipped."""
+        row, entity = self.members()
+        kept = others.contains(row, entity)
+        return Sets.of(row[kept], entity[kept], self.rows, self.width, ordered=True)
+
+    def without(self, others: Sets) -> Sets:
+        """The same for the members that ``others`` lacks."""
+        return self.within(others.complement())
 
     def union(self, owner: Tensor, rows: int) -> Sets:
         """``rows`` sets, each the union of those that ``owner`` ``[n]`` assigns to it."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import torch
@@ -101,6 +102,9 @@ class Boolean(Executor[Sets]):
             return self._follow(rows, sources(families), relations(families), ordered=True)
         if kind == Kind.PROJECT:
             return self._project(operands[0], relations(families))
+        first, *others = sorted(operands, key=lambda s: (bool(s.flipped.any()), len(s.keys)))
+        if kind == Kind.AND and not first.flipped.any():  # looking members up spares a sort
+            return reduce(Sets.within, others, first)
         parts, owner = Sets.join(operands), rows.repeat(len(operands))
         if kind == Kind.OR:
             return parts.union(owner, count)

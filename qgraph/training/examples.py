@@ -16,7 +16,7 @@ from qgraph.calibration.calibrator import Calibrator
 from qgraph.calibration.evidence import Evidence, Rules
 from qgraph.kg.index import FactIndex
 from qgraph.predictors import LinkPredictor
-from qgraph.tensors import block_rows, locate
+from qgraph.tensors import block_rows, find
 
 _ROWS = 16_000  # pairs with a held-out fact. As many others join them.
 _SCORES = 2**31  # fewer pairs are taken where all their rows would hold more scores than this
@@ -150,7 +150,7 @@ class _Collector:
         position, order = torch.cat([held_out, drawn]).sort()
         share = torch.cat([share.new_ones(len(held_out)), share])[order]
         links = self.evidence.links(heads, relations, self.rules)
-        edge, found = locate(position, links.position)
+        edge, found = find(position, links.position)
         row = position // width
         return Examples(
             relations,
@@ -161,8 +161,8 @@ class _Collector:
             as_tail[position % width],
             order < len(held_out),
             share * weight[row],
-            edge[found > 0],
-            links.features[links.group[found > 0]],
+            edge[found],
+            links.features[links.group[found]],
         )
 
 
