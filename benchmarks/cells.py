@@ -4,12 +4,13 @@ import json
 from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from common import hardware, now
 
 import qgraph
+from qgraph.benchmark.folder import QuerySet
 from qgraph.cli import parse_options
 from qgraph.methods.messages import MESSAGES
 from qgraph.training.calibrator import fit_calibrator
@@ -17,6 +18,7 @@ from qgraph.training.examples import collect
 from qgraph.training.messages import fit_message
 
 RESULTS = Path(__file__).with_name("results.jsonl")
+Row = dict[str, Any]
 BINS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1)
 
 
@@ -30,17 +32,17 @@ class Cell(NamedTuple):
     scorer: str = "complex"
 
     @property
-    def key(self):
+    def key(self) -> str:
         return " ".join(str(field) for field in self if field)
 
 
-def finished():
+def finished() -> dict[str, Row]:
     lines = RESULTS.read_text().splitlines() if RESULTS.exists() else []
     return {(row := json.loads(line))["cell"]: row for line in lines}
 
 
 @lru_cache(1)
-def _model(data, dim, scorer, folder, device):
+def _model(data: str, dim: int, scorer: str, folder: Path, device: str) -> qgraph.Model:
     out = folder / f"{data}-{scorer}-{dim}"
     if (out / "model.json").exists():
         return qgraph.Model.load(out, device)
@@ -48,11 +50,11 @@ def _model(data, dim, scorer, folder, device):
 
 
 @lru_cache(1)
-def _queries(data, limit):
+def _queries(data: str, limit: int | None) -> QuerySet:
     return qgraph.Benchmark.load(data).queries(limit=limit)
 
 
-def reliability(model, kg):
+def reliability(model: qgraph.Model, kg: qgraph.KnowledgeGraph) -> Row:
     """For each range of scores: the edges, their mean score, and the share that are test facts."""
     index = kg.index().to(model.device)
     examples = collect(model.predictor, index, kg.test, model.calibrator.rules)
@@ -65,21 +67,22 @@ def reliability(model, kg):
 
 
 @torch.no_grad()
-def compute(cell, limit, folder, device):
+def compute(cell: Cell, limit: int | None, folder: Path, device: str) -> None:
     """Train the model unless ``folder`` has it, evaluate the cell, and append it to the file."""
     model = _model(cell.data.replace("q2b", "betae"), cell.dim, cell.scorer, folder, device)
     options, seconds = {}, dict(model.settings["seconds"])
-    parts = [model.graph, model.predictor, dict(model.messages), model.calibrator, model.settings]
+    model = qgraph.Model(
+        model.graph, model.predictor, model.messages, model.calibrator, {}
+    )  # a copy
     if cell.variant == "unlinked":
         index = model.graph.index().to(model.device)
-        parts[3] = fit_calibrator(model.predictor, index, model.graph.valid, linked=False)
+        model.calibrator = fit_calibrator(model.predictor, index, model.graph.valid, linked=False)
     elif cell.variant:
         options = parse_options(cell.variant.split(","))
     if (name := options.get("message")) in MESSAGES and name not in model.messages:
         index, start = model.graph.index().to(model.device), now()
-        parts[2][name] = fit_message(model.predictor, index, MESSAGES[name])
+        model.messages[name] = fit_message(model.predictor, index, MESSAGES[name])
         seconds[name] = now() - start
-    model = qgraph.Model(*parts)
     if cell.method == "reliability":
         result = reliability(model, qgraph.KnowledgeGraph.load(cell.data))
     else:

@@ -4,6 +4,7 @@ import platform
 import re
 import resource
 import time
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import SimpleNamespace
@@ -13,31 +14,33 @@ import pyarrow as pa
 import pyarrow.compute
 import torch
 from pyarrow import csv
+from torch import Tensor
 
 from qgraph.benchmark.patterns import PATTERNS
+from qgraph.query.family import Family
 from qgraph.query.shape import ANSWER
 
 COMPLEX = [name for name in PATTERNS if name != "1p"]
 
 
-def hardware(device="cpu"):
+def hardware(device: str | torch.device = "cpu") -> str:
     if str(device).startswith("cuda"):
         return torch.cuda.get_device_name(device)
     name = platform.processor() or platform.machine()
-    with suppress(OSError, TypeError):
-        name = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[1]
+    with suppress(OSError, IndexError):
+        name = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]
     threads = torch.get_num_threads()
     return f"{name}, {threads} thread{'s' * (threads > 1)}"
 
 
-def now():
+def now() -> float:
     if torch.cuda.is_initialized():
         torch.cuda.synchronize()
     return time.perf_counter()
 
 
 @contextmanager
-def measured():
+def measured() -> Iterator[SimpleNamespace]:
     """Gives ``seconds`` and the process's peak ``gigabytes``, which Linux lets us reset."""
     with suppress(OSError):
         Path("/proc/self/clear_refs").write_text("5")
@@ -45,44 +48,42 @@ def measured():
     yield result
     result.seconds = now() - start
     try:
-        peak = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024
+        peak = int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024
     except OSError:
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     result.gigabytes = peak / 1e9
 
 
-def row_seconds(table, seconds=1.5):
-    """The time of one row of the bare product with ``table``, at the best of a few block sizes."""
+def row_seconds(table: Tensor, sizes: Sequence[int] = (128, 256, 512, 1024)) -> float:
+    """The time of one row of the bare product with ``table``, at the best block size."""
     best = float("inf")
-    for rows in (128, 256, 512, 1024):
+    for rows in sizes:
         if rows > 128 and rows * len(table) > 2**27:
             break
-        queries, out = (
-            torch.randn_like(table[:1].expand(rows, -1)),
-            table.new_zeros(rows, len(table)),
-        )
+        queries = torch.randn_like(table[:1].expand(rows, -1))
+        out = table.new_zeros(rows, len(table))
         torch.mm(queries, table.T, out=out)
         start, count = now(), 0
-        while now() - start < seconds / 4:
+        while now() - start < 0.4:
             torch.mm(queries, table.T, out=out)
             count += rows
         best = min(best, (now() - start) / count)
     return best
 
 
-def floor_rows(families):
+def floor_rows(families: Sequence[Family]) -> int:
     """One row for each atom that touches the answer."""
     return sum(f.size * (f.shape.head + f.shape.tail).count(ANSWER) for f in families)
 
 
-def generate(path, entities, facts, relations=50, seed=0):
+def generate(path: str, entities: int, facts: int, relations: int = 50, seed: int = 0) -> None:
     """Write a TSV of distinct facts with skewed degrees. Entity 0 reaches a tenth of all.
 
     Each relation links one of ten types to another, and prefers a matching community.
     """
     rng = np.random.default_rng(seed)
 
-    def skewed(count, size):
+    def skewed(count: int, size: int) -> np.ndarray:
         return (size * rng.random(count) ** 3).astype(np.int64)
 
     relation = skewed(draws := 2 * facts, relations)

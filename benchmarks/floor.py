@@ -7,20 +7,23 @@ methods, the table also compares with the bare product of the distinct rows that
 """
 
 import argparse
+from types import SimpleNamespace
 from unittest import mock
 
 from common import COMPLEX, floor_rows, hardware, measured, row_seconds
+from torch import Tensor
 
 import qgraph
+from qgraph.benchmark.folder import QuerySet
 from qgraph.cache import RowCache
 from qgraph.display import text_table
 
 
-def measure(model, queries, method):
+def measure(model: qgraph.Model, queries: QuerySet, method: str) -> SimpleNamespace:
     """The seconds, peak memory, floor and distinct rows of one evaluation."""
-    distinct, fetch = set(), RowCache.fetch
+    distinct, fetch = set[int](), RowCache.fetch
 
-    def watched(cache, keys):
+    def watched(cache: RowCache, keys: Tensor) -> Tensor:
         slots = fetch(cache, keys)
         if cache.fill.__name__ == "fill":  # the edges' cache, not one of the calibrator's
             distinct.update(keys.flatten().tolist())
@@ -30,15 +33,12 @@ def measure(model, queries, method):
     with mock.patch.object(RowCache, "fetch", watched), measured() as run:
         run.report = qgraph.evaluate(model, queries, method)
     row = (before + row_seconds(model.predictor.entities)) / 2
-    run.seconds, run.floor, run.rows = (
-        run.report.seconds,
-        row * floor_rows(queries.families),
-        row * len(distinct),
-    )
+    run.seconds, run.rows = run.report.seconds, row * len(distinct)
+    run.floor = row * floor_rows(queries.families)
     return run
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", default="FB15k-237-betae")
     parser.add_argument("--model", required=True)

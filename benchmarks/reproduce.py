@@ -7,15 +7,18 @@ Finished cells are lines of benchmarks/results.jsonl. Delete a line to compute i
 
 import argparse
 import re
+from collections.abc import Iterator
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 import published
-from cells import Cell, compute, finished
+from cells import Cell, Row, compute, finished
 from published import FB15K, FB237, NELL
 
 from qgraph.benchmark.patterns import NEGATED, PATTERNS
 
+Table = list[list[Any]]
 HERE = Path(__file__).parent
 GRAPHS = (NELL, FB237, FB15K)
 Q2B = ("FB15k-237-q2b", "NELL-q2b")
@@ -28,9 +31,15 @@ METHODS = {
     "propagate, QTO's rule": ("propagate", "calibration=qto,strictness=4"),
     "propagate": ("propagate", ""),
 }
+CONTROLS = {
+    "Var2Vec, `minmax`": ("var2vec", "normalisation=minmax"),
+    "Var2Vec, Gödel, `minmax`": ("var2vec", "t_norm=godel,normalisation=minmax"),
+    "CQD-CO, `sigmoid`": ("cqd-co", "normalisation=sigmoid"),
+    "Var2Vec, DistMult, the paper's W": ("var2vec", "message=matrix", "distmult"),
+}
 
 
-def cells(dim):
+def cells(dim: int) -> Iterator[Cell]:
     for data in GRAPHS:
         yield from (Cell(data, dim, *method) for method in METHODS.values())
         yield Cell(data, dim, "var2vec", "t_norm=godel")
@@ -41,10 +50,11 @@ def cells(dim):
         elif (q2b := data.replace("betae", "q2b")) in Q2B:
             yield from (Cell(q2b, dim, method) for method in ("cqd-beam", "cqd-co"))
         yield Cell(data, dim, "var2vec", scorer="distmult")
+        yield from (Cell(data, 256, *control) for control in CONTROLS.values())
     yield Cell("countries", 256, "reliability")
 
 
-def markdown(header, rows):
+def markdown(header: list[Any], rows: Table) -> str:
     lines = [header, ["---"] * len(header), *rows]
     return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
 
@@ -52,15 +62,17 @@ def markdown(header, rows):
 class Page:
     """Each public method writes the table that has its name in results.template.md."""
 
-    def __init__(self):
+    def __init__(self) -> None:
         self.done = finished()
         self.dims = sorted({row["dim"] for row in self.done.values() if "dim" in row})
 
-    def _find(self, data, *fields, **more):
+    def _find(self, data: str, *fields: str, **more: str) -> list[Row]:
         keys = (Cell(data, dim, *fields, **more).key for dim in self.dims)
         return [self.done[key] for key in keys if key in self.done]
 
-    def _ours(self, title, data, *fields, metric="mrr", **more):
+    def _ours(
+        self, title: str, data: str, *fields: str, metric: str = "mrr", **more: str
+    ) -> Iterator[list[Any]]:
         for row in self._find(data, *fields, **more):
             values = {name: found[metric] for name, found in row["patterns"].items()}
             groups = [[v for n, v in values.items() if (n in NEGATED) == side] for side in (0, 1)]
@@ -68,30 +80,32 @@ class Page:
             texts = ["-" if x is None else f"{100 * x:.1f}" for x in figures]
             yield [title, row["dim"], f"{row['origin']}, {row['limit'] or 'all'}", *texts]
 
-    def _table(self, rows, negation=False):
+    def _table(self, rows: Table, negation: bool = False) -> str:
         names = [name for name in PATTERNS if negation or name not in NEGATED]
         rows = [["", "dim", "queries", "Avg_e", "Avg_n", *names], *rows]
         rows = [(row + ["-"] * 14)[: len(rows[0])] for row in rows]
         header, *rows = (row if negation else row[:4] + row[5:] for row in rows)
         return markdown(header, rows)
 
-    def _paper(self, title, figures):
+    def _paper(self, title: str, figures: str | None) -> Table:
         return (
             [[f"*{title}, published*", 2000, "official, all", *figures.split()]] if figures else []
         )
 
-    def table_3(self):
+    def table_3(self) -> str:
         parts = []
         for data in GRAPHS:
             rows = []
             for title, (method, variant) in METHODS.items():
-                rows += self._paper(title, not variant and published.TABLE_3.get((data, method)))
+                rows += self._paper(
+                    title, None if variant else published.TABLE_3.get((data, method))
+                )
                 rows += self._ours(title, data, method, variant)
             rows += self._ours("propagate, `--no-linked`", data, "propagate", "unlinked")
             parts.append(f"### {data}\n\n{self._table(rows, negation=True)}")
         return "\n\n".join(parts)
 
-    def query2box(self):
+    def query2box(self) -> str:
         rows = []
         for data in Q2B:
             for method in ("cqd-beam", "cqd-co"):
@@ -99,7 +113,7 @@ class Page:
                 rows += self._ours(f"{data}, {method}", data, method, metric="hits@3")
         return self._table(rows)
 
-    def _ablation(self, figures, **change):
+    def _ablation(self, figures: dict[str, str], **change: str) -> str:
         rows = []
         for data in GRAPHS:
             rows += [
@@ -108,13 +122,13 @@ class Page:
             ]
         return self._table(rows)
 
-    def table_4(self):
+    def table_4(self) -> str:
         return self._ablation(published.TABLE_4_DISTMULT, scorer="distmult")
 
-    def table_5(self):
+    def table_5(self) -> str:
         return self._ablation(published.TABLE_5_GODEL, variant="t_norm=godel")
 
-    def table_6(self):
+    def table_6(self) -> str:
         rows = []
         for name, (figures, minutes) in published.TABLE_6.items():
             rows += self._paper(f"{name}, {minutes} min", figures)
@@ -123,8 +137,16 @@ class Page:
                 rows += self._ours(title, FB15K, "var2vec", f"message={name}")
         return self._table(rows)
 
-    def figure_4(self):
-        def each(row):
+    def controls(self) -> str:
+        rows = [
+            row
+            for (title, control), data in product(CONTROLS.items(), GRAPHS)
+            for row in self._ours(f"{title}, {data}", data, *control)
+        ]
+        return self._table(rows, negation=True)
+
+    def figure_4(self) -> str:
+        def each(row: Row) -> float:
             return row["seconds"] / sum(found["queries"] for found in row["patterns"].values())
 
         fitted = {"var2vec": "composed", "cqd-co": "", "cqd-beam": "", "propagate": "calibrator"}
@@ -143,7 +165,7 @@ class Page:
         header = ["", "", "dim", "training, s", "ms a query", "× Var2Vec", "published"]
         return markdown(header, rows)
 
-    def reliability(self):
+    def reliability(self) -> str:
         parts = []
         for data in (FB237, "countries"):
             for found in self._find(data, "reliability")[-1:]:
@@ -164,16 +186,16 @@ class Page:
                 parts.append(f"{title}\n\n{markdown(header, rows)}")
         return "\n\n".join(parts)
 
-    def hardware(self):
+    def hardware(self) -> str:
         return "; ".join(sorted({row["hardware"] for row in self.done.values()}))
 
-    def write(self):
+    def write(self) -> None:
         template = (HERE / "results.template.md").read_text("utf-8")
         text = re.sub(r"\{\{(\w+)\}\}", lambda match: getattr(self, match[1])(), template)
         (HERE.parent / "docs" / "results.md").write_text(text, "utf-8")
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", type=Path, required=True, help="where models are kept")
     parser.add_argument("--dims", default="256")

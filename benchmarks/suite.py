@@ -2,28 +2,35 @@
 
     python benchmarks/suite.py countries FB15k-237-betae NELL-betae generated:100000
 
-``generated:N`` is a skewed graph of N entities and 10 N facts, read from a TSV. The floor of
-training is the three bare products of one full-softmax epoch, that of a batch is the one in
-floor.py, and that of the command line is importing PyG. benchmarks/peers has PyKEEN and dicee.
+``generated:N`` is a skewed graph of N entities and 10 N facts, read from a TSV. Each graph has a
+process of its own. docs/speed.md says what each stage's floor is.
 """
 
 import argparse
+import multiprocessing
 import re
-import statistics
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from statistics import median
+from typing import TypeVar
 
 import torch
 from common import floor_rows, generate, hardware, measured, now, row_seconds
 
 import qgraph
+from qgraph import KnowledgeGraph, Model, QueryBatch
 from qgraph.benchmark.patterns import PATTERNS, to_family
 from qgraph.benchmark.sampler import Sampler
 from qgraph.methods import METHODS
 from qgraph.predictors import SCORERS
-from qgraph.query.batch import QueryBatch, unbatch
+from qgraph.query.batch import unbatch
+from qgraph.query.family import Family, total
 from qgraph.query.spelling import spell_query
 from qgraph.query.text import quote
 from qgraph.tensors import resolve_device
@@ -31,135 +38,151 @@ from qgraph.training.pipeline import with_validation
 from qgraph.training.predictor import Trainer
 from qgraph.training.settings import Settings
 
+T = TypeVar("T")
+ASKED = 2 * len(PATTERNS)
+LINK_SCORES = 2**30  # link prediction takes as many facts as give this many scores
 
-def report(title, seconds, gigabytes=None, floor=None):
+
+def report(title: str, seconds: float, gigabytes: float = 0, floor: float = 0) -> None:
     memory = f"{gigabytes:.1f} GB" if gigabytes else ""
     ratio = f"{seconds / floor:.2f} × floor" if floor else ""
-    print(f"  {title:44}{seconds:10.3f} s{memory:>10}{ratio:>16}", flush=True)
+    print(f"  {title:44}{seconds:10.4f} s{memory:>10}{ratio:>18}", flush=True)
 
 
-def timed(title, function, floor=None):
+def timed(title: str, function: Callable[[], T], floor: float = 0) -> T:
     with measured() as run:
         result = function()
     report(title, run.seconds, run.gigabytes, floor)
     return result
 
 
-def command(*arguments):
-    """The seconds of a Python process, from start to exit."""
-    start = now()
-    subprocess.run([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL, check=True)
-    return now() - start
+def command(*arguments: object) -> float:
+    """The seconds of a Python process from start to exit, at the better of two runs."""
+    seconds = []
+    for _ in range(2):
+        start = now()
+        subprocess.run(
+            [sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL, check=True
+        )
+        seconds.append(now() - start)
+    return min(seconds)
 
 
 @torch.no_grad()
-def train(kg, args, device):
-    table = torch.randn(kg.vocabulary.num_entities, args.dim, device=device)
-    floor = 3 * 2 * len(kg.train) * row_seconds(table)
-    del table
-    index = kg.index()
-    for scorer in args.scorers.split(",") if args.scorers else ():
-        settings = Settings(scorer, args.dim, epochs=1, negatives=args.negatives).completed(
-            kg, index, device
-        )
-        trainer = Trainer(kg, index.to(device), settings, None)
-        timed(f"one epoch of {scorer}", lambda trainer=trainer: trainer.run(False), floor)
-    del index
-    options = {
-        "dim": args.dim,
-        "negatives": args.negatives,
-        "epochs": args.epochs,
-        "device": device,
-        "out": args.out,
-        "progress": False,
-    }
-    model = timed("qgraph.train", lambda: qgraph.train(kg, **options), floor)
+def train(kg: KnowledgeGraph, args: argparse.Namespace, device: torch.device) -> Model:
+    size = kg.vocabulary.num_entities, args.dim
+    floor = 3 * 2 * len(kg.train) * row_seconds(torch.randn(size, device=device))
+    for scorer in filter(None, args.scorers.split(",")):
+        index, settings = kg.index(), Settings(scorer, args.dim, epochs=1)
+        trainer = Trainer(kg, index.to(device), settings.completed(kg, index, device), None)
+        timed(f"one epoch of {scorer}", partial(trainer.run, False), floor)
+        del index, trainer
+    options = {"dim": args.dim, "epochs": args.epochs, "device": device, "out": args.out}
+    model = timed("qgraph.train", partial(qgraph.train, kg, progress=False, **options), floor)
     for part, seconds in model.settings["seconds"].items():
-        report(f"  of which {part}", seconds)
+        report(f"  of which {part}", seconds, floor=floor)
     return model
 
 
-def answer(model, kg, args):
-    sampler = Sampler(kg, "valid")
-    drawn = timed(
-        f"sample {args.count} queries a pattern",
-        lambda: {p: sampler.draw(p, args.count).leaves for p in PATTERNS},
-    )
-    families = []
-    for pattern, leaves in drawn.items():
-        if len(leaves):
-            families.append(to_family(PATTERNS[pattern], leaves, sum(f.size for f in families)))
-    batch = QueryBatch.from_families(families)
-    floor = floor_rows(families) * row_seconds(model.predictor.entities)
-    texts = [
-        spell_query(query, model.vocabulary, labels=False)
-        for query in unbatch(batch[:: max(len(batch) // 28, 1)])
-    ]
-    for method in args.methods.split(","):
+def sample(kg: KnowledgeGraph, count: int) -> list[Family]:
+    sampler, families = Sampler(kg, "valid"), list[Family]()
+    for pattern, structure in PATTERNS.items():
+        if len(leaves := sampler.draw(pattern, count).leaves):
+            families.append(to_family(structure, leaves, total(families)))
+    return families
+
+
+def answer(model: Model, families: list[Family], methods: list[str]) -> list[str]:
+    """Time each method on a batch, and on some of its queries, whose texts it returns."""
+    table, batch = model.predictor.entities, QueryBatch.from_families(families)
+    floor = floor_rows(families) * row_seconds(table)
+    floor_of_one = floor_rows(families) / len(batch) * row_seconds(table, sizes=(1,))
+    asked = unbatch(batch[:: max(len(batch) // ASKED, 1)])
+    texts = [spell_query(query, model.vocabulary, labels=False) for query in asked]
+    for method in methods:
         title = f"{method}, top 10 of {len(batch)} in {len(families)} patterns"
-        timed(title, lambda method=method: model.top_k(batch, 10, method), floor)
+        timed(title, partial(model.top_k, batch, 10, method), floor)
         for explain in (False, True):
-            model.to(model.device)  # empties its caches
             seconds = []
-            for text in texts[explain::2]:
-                start = now()
-                model.ask(text, method, explain=explain)
-                seconds.append(now() - start)
-            report(f"{method}, median ask{', explained' * explain}", statistics.median(seconds))
-    return texts[len(texts) // 2]
+            with measured() as run:
+                for text in texts:
+                    start = now()
+                    model.ask(text, method, explain=explain)
+                    seconds.append(now() - start)
+            title = f"{method}, median ask{', explained' * explain}"
+            report(title, median(seconds), run.gigabytes, floor_of_one)
+            model.to(model.device)  # empties its caches
+    return texts
 
 
-def through_hub(model):
+def through_hub(model: Model) -> None:
     """Two hops, by way of the head and relation with the most edges."""
     index, names = model.index, model.vocabulary
     counts = index.pair_ptr.diff()
     relation, hub = divmod(int(index.pairs[counts.argmax()]), index.num_entities)
     name, entity = quote(names.relations.names[relation // 2]), quote(names.entities.names[hub])
-    atoms = [(entity, "?y"), ("?x", "?y")]
-    text = " and ".join(
-        f"{name}({', '.join(ends[:: -1 if relation % 2 else 1])})" for ends in atoms
-    )
-    timed(
-        f"explained ask through {int(counts.max()):,} edges",
-        lambda: model.ask(f"?x : {text}", explain=True),
-    )
+    order = -1 if relation % 2 else 1
+    text = " and ".join(f"{name}({', '.join((end, '?y')[::order])})" for end in (entity, "?x"))
+    ask = partial(model.ask, f"?x : {text}", explain=True)
+    timed(f"first explained ask, through {int(counts.max()):,} edges", ask)
 
 
-def run(data, args, scratch):
-    device = resolve_device(args.device)
+def predict_links(model: Model, kg: KnowledgeGraph) -> None:
+    some = replace(kg, valid=kg.valid[: LINK_SCORES // kg.vocabulary.num_entities])
+    floor = 2 * len(some.valid) * row_seconds(model.predictor.entities)
+    title = f"link prediction on {len(some.valid):,} facts"
+    timed(title, partial(qgraph.evaluate_links, model, some, split="valid"), floor)
+
+
+def run(data: str, args: argparse.Namespace, scratch: Path) -> None:
+    device, folder = resolve_device(args.device), scratch / "model"
     print(f"{data}, dim {args.dim}, {hardware(device)}")
-    if match := re.fullmatch(r"generated:(\d+)", data):
-        generate(data := scratch / "facts.tsv", int(match[1]), 10 * int(match[1]))
-    kg = timed("load", lambda: qgraph.KnowledgeGraph.load(data))
+    if generated := re.fullmatch(r"generated:(\d+)", data):
+        data = str(scratch / "facts.tsv")
+        apart(generate, data, int(generated[1]), 10 * int(generated[1]))
+    kg = timed("load", partial(KnowledgeGraph.load, data))
     print(f"  {kg}")
     kg = with_validation(kg)
-    model = qgraph.Model.load(args.model, device) if args.model else train(kg, args, device)
-    timed("save", lambda: model.save(scratch / "model"))
-    model = timed("open", lambda: qgraph.Model.load(scratch / "model", device))
-    text = answer(model, kg, args)
+    model = Model.load(args.model, device) if args.model else train(kg, args, device)
+    timed("save", partial(model.save, folder))
+    model = timed("open", partial(Model.load, folder, device))
+    predict_links(model, kg)
+    families = timed(f"sample {args.count} queries a pattern", partial(sample, kg, args.count))
+    texts = answer(model, families, args.methods.split(","))
     through_hub(model)
-    floor = min(command("-c", "import torch_geometric") for _ in range(2))
+    floor = command("-c", "import torch_geometric")
     report("import torch_geometric", floor)
-    for arguments in (["--help"], ["ask", text, "--model", scratch / "model", "--explain"]):
+    for arguments in (["--help"], ["ask", texts[len(texts) // 2], "--model", folder, "--explain"]):
         report(f"qgraph {arguments[0]}", command("-m", "qgraph", *arguments), floor=floor)
+    if args.peers and not generated:
+        script = Path(__file__).parent / "peers" / "compare.py"
+        compare = [sys.executable, script, "--python", args.peers, "--data", data]
+        for task in (["training", "--dim", str(args.dim)], ["asking", "--model", str(folder)]):
+            subprocess.run([*compare, *task], check=True)
 
 
-def main():
+def apart(function: Callable[..., None], *arguments: object) -> None:
+    """Call a function in a new process, so that its memory counts towards no other's peak."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        process.submit(function, *arguments).result()
+
+
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", nargs="+")
     parser.add_argument("--dim", type=int, default=256)
     parser.add_argument("--epochs", type=int, help="for the whole training; by default its own")
-    parser.add_argument("--negatives", type=int)
     parser.add_argument("--scorers", default=",".join(SCORERS), help="time an epoch of each")
     parser.add_argument("--methods", default=",".join(METHODS))
     parser.add_argument("--count", type=int, default=100, help="queries a pattern")
     parser.add_argument("--model", help="use this model, and time no training")
     parser.add_argument("--out", help="keep the trained model here")
+    parser.add_argument("--peers", metavar="PYTHON", help="also time PyKEEN and dicee, with this")
     parser.add_argument("--device", default="auto")
     args = parser.parse_args()
     for data in args.data:
         with tempfile.TemporaryDirectory() as scratch:
-            run(data, args, Path(scratch))
+            apart(run, data, args, Path(scratch))
 
 
 if __name__ == "__main__":

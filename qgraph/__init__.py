@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from qgraph.query.batch import QueryBatch
     from qgraph.training.pipeline import train
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Benchmark",
     "DataError",

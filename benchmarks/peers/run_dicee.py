@@ -17,7 +17,7 @@ from dicee.config import Namespace
 from dicee.static_funcs import intialize_model
 
 
-def untrained(job):
+def untrained(job: dict) -> KGE:
     """A model whose entities and relations are named by their ids."""
     sizes = {"num_entities": job["entities"], "num_relations": job["relations"]}
     settings = vars(Namespace()) | {"model": "ComplEx", "embedding_dim": job["dim"]}
@@ -35,11 +35,11 @@ def untrained(job):
         return KGE(path=name)
 
 
-def compare(job):
+def compare(job: dict) -> dict:
     """For each pattern, the seconds of each query in both forms, or dicee's error."""
-    model, results = untrained(job), {}
+    model, results = untrained(job), dict[str, dict]()
 
-    def seconds(pattern, query, only_scores=False):
+    def seconds(pattern: str, query: tuple, only_scores: bool = False) -> float:
         start = time.perf_counter()
         model.answer_multi_hop_query(pattern, query, only_scores=only_scores)
         return time.perf_counter() - start

@@ -7,6 +7,7 @@ replaced by the recipe of Lacroix et al. (2018): small initial vectors, N3 and A
 import logging
 import sys
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 
 import torch
@@ -14,6 +15,7 @@ from pykeen.evaluation import RankBasedEvaluator
 from pykeen.models import ComplEx
 from pykeen.training import LCWATrainingLoop, TrainingCallback
 from pykeen.triples import CoreTriplesFactory
+from torch import Tensor
 
 BATCH_SIZE = 512
 EVALUATION_BATCH_SIZES = (16, 64, 256, 1024)
@@ -27,11 +29,11 @@ class TimeIsUp(Exception):
 class Clock(TrainingCallback):
     """Counts from the first batch, and ends training between two batches."""
 
-    def __init__(self, limit):
+    def __init__(self, limit: float) -> None:
         super().__init__()
-        self.limit, self.start, self.seconds, self.steps = limit, None, 0.0, 0
+        self.limit, self.start, self.seconds, self.steps = limit, 0.0, 0.0, 0
 
-    def pre_batch(self, **_):
+    def pre_batch(self, **_: object) -> None:
         self.start = self.start or time.perf_counter()
         self.seconds = time.perf_counter() - self.start
         if self.steps and self.seconds >= self.limit:
@@ -42,7 +44,7 @@ class Clock(TrainingCallback):
 class Run:
     """One model, which trains in instalments."""
 
-    def __init__(self, job, rate):
+    def __init__(self, job: dict, rate: float) -> None:
         self.rate, self.seconds, self.steps = rate, 0.0, 0
         self.known = [job["train"], job["valid"]]
         self.triples = CoreTriplesFactory.create(
@@ -66,7 +68,7 @@ class Run:
             automatic_memory_optimization=False,
         )
 
-    def train_until(self, seconds):
+    def train_until(self, seconds: float) -> None:
         if self.steps and self.seconds >= seconds:
             return
         clock = Clock(seconds - self.seconds)
@@ -83,7 +85,7 @@ class Run:
         self.seconds += clock.seconds
         self.steps += clock.steps
 
-    def evaluate(self, facts, batch_size):
+    def evaluate(self, facts: Tensor, batch_size: int | None) -> dict:
         """The filtered MRR of ``facts`` in both directions, and the seconds that it took."""
         start = time.perf_counter()
         metrics = RankBasedEvaluator(metrics=["mrr"], add_defaults=False).evaluate(
@@ -97,17 +99,17 @@ class Run:
         return {"mrr": mrr, "seconds": time.perf_counter() - start, "batch_size": batch_size}
 
 
-def small(tensor):
+def small(tensor: Tensor) -> Tensor:
     return torch.nn.init.normal_(tensor, std=1e-3)
 
 
-def table(representations):
+def table(representations: Sequence[torch.nn.Module]) -> Tensor:
     """``[rows, dim]``: the real half, then the imaginary half."""
     vectors = representations[0](indices=None).detach()
     return torch.cat([vectors.real, vectors.imag], 1)
 
 
-def compare(job):
+def compare(job: dict) -> dict:
     runs, trials, sample = [Run(job, rate) for rate in job["learning_rates"]], {}, job["valid"]
     probe = sample[:TRIAL_FACTS]
     batch_size = min(EVALUATION_BATCH_SIZES, key=lambda n: runs[0].evaluate(probe, n)["seconds"])

@@ -61,7 +61,7 @@ def flatten(nested: Any) -> list[Any]:
     return leaves
 
 
-def fill(structure: Structure, leaves: Iterator[int]) -> Structure:
+def fill(structure: Structure, leaves: Iterator[Any]) -> Structure:
     """Undo :func:`flatten`."""
     return tuple(
         fill(item, leaves) if isinstance(item, tuple) else next(leaves) for item in structure
