@@ -156,7 +156,7 @@ def run(data: str, args: argparse.Namespace, scratch: Path) -> None:
         report(f"qgraph {arguments[0]}", command("-m", "qgraph", *arguments), floor=floor)
     if args.peers and not generated:
         script = Path(__file__).parent / "peers" / "compare.py"
-        compare = [sys.executable, script, "--python", args.peers, "--data", data]
+        compare = [sys.executable, str(script), "--python", args.peers, "--data", data]
         for task in (["training", "--dim", str(args.dim)], ["asking", "--model", str(folder)]):
             subprocess.run([*compare, *task], check=True)
 

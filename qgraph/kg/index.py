@@ -3,7 +3,6 @@
 import copy
 from functools import cached_property
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,7 +11,11 @@ from qgraph.tensors import find, offsets, spans
 
 def encode(facts: Tensor, num_entities: int) -> Tensor:
     """One integer ``[n]`` for each of ``facts`` ``[n, 3]``, ordered by relation, head and tail."""
-    return (facts[:, 1] * num_entities + facts[:, 0]) * num_entities + facts[:, 2]
+    return _key(facts[:, 0], facts[:, 1], facts[:, 2], num_entities)
+
+
+def _key(heads: Tensor, relations: Tensor, tails: Tensor, num_entities: int) -> Tensor:
+    return torch.add(heads, relations, alpha=num_entities).mul_(num_entities).add_(tails)
 
 
 def decode(keys: Tensor, num_entities: int) -> Tensor:
@@ -42,7 +45,9 @@ class FactIndex:
     def __init__(self, facts: Tensor, num_entities: int, num_relations: int) -> None:
         """Index distinct ``facts`` ``[n, 3]``, given without their inverses."""
         self.num_entities, self.num_relations = num_entities, num_relations
-        keys = torch.from_numpy(np.sort(encode(with_inverses(facts), num_entities).numpy()))
+        inverses = _key(facts[:, 2], facts[:, 1] ^ 1, facts[:, 0], num_entities)
+        keys = torch.cat([encode(facts, num_entities), inverses])
+        keys.numpy().sort()  # in place, and several times faster than torch
         pair_of_edge = keys // num_entities
         self.tails = keys.sub_(pair_of_edge, alpha=num_entities)
         self.pairs, counts = pair_of_edge.unique_consecutive(return_counts=True)
@@ -82,13 +87,12 @@ class FactIndex:
         pair = torch.repeat_interleave(self.pair_ptr.diff()).mul_(int(self.degree.max()) + 1)
         return self.tails[pair.sub_(self.degree[self.tails]).argsort(stable=True)]
 
-    @cached_property
-    def _keys(self) -> Tensor:
-        return (self.pairs * self.num_entities).repeat_interleave(self.pair_ptr.diff()) + self.tails
-
     def contains(self, facts: Tensor) -> Tensor:
         """``[n]``: whether each of ``facts`` ``[n, 3]`` is an edge."""
-        return find(self._keys, encode(facts, self.num_entities))[1]
+        width = self.num_entities
+        pairs, row = (facts[:, 1] * width + facts[:, 0]).unique(return_inverse=True)
+        owner, tail = self.neighbours(pairs % width, pairs // width)
+        return find(tail.add_(owner, alpha=width), row * width + facts[:, 2])[1]
 
     def pairs_of(self, relations: Tensor) -> tuple[Tensor, Tensor]:
         """Where the pairs of ``relations`` ``[n]`` lie, as (start, size)."""
