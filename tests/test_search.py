@@ -100,7 +100,7 @@ def test_cut_variables_take_one_binding_in_any_query(t_norm):
 
 
 @pytest.mark.parametrize("method", ["propagate", "cqd-beam", "cqd-co", "var2vec", "exact"])
-def test_no_result_depends_on_batch_block_or_cache(model, method):
+def test_no_result_depends_on_batch_block_or_cache(model, method, monkeypatch):
     batch = queries(tree_query, 15, 4) + queries(admissible_query, 15, 4)
     options = {"propagate": {"k": 2}, "cqd-beam": {"k": 2}, "cqd-co": {"steps": 50}}.get(method, {})
     if method == "propagate":
@@ -113,6 +113,8 @@ def test_no_result_depends_on_batch_block_or_cache(model, method):
         torch.testing.assert_close(
             model.score(batch, method, **options, **variant), together, atol=1e-4, rtol=1e-4
         )
+    monkeypatch.setattr("qgraph.methods.executor._WORTH_A_CALL", 0)  # as on a large graph
+    torch.testing.assert_close(model.score(batch, method, **options), together)
 
 
 def test_the_cache_stays_within_its_bound(countries):

@@ -18,6 +18,9 @@ from qgraph.query.plan import Kind, Step
 
 V = TypeVar("V")
 
+_OPERATORS = Kind.AND, Kind.OR, Kind.NOT
+_WORTH_A_CALL = 2**16  # scores that take longer to copy than a call takes to make
+
 
 class Executor(ABC, Generic[V]):
     """Runs plans over values of type ``V``, each of which holds one row for each query."""
@@ -34,17 +37,22 @@ class Executor(ABC, Generic[V]):
     def split(self, value: V, sizes: list[int]) -> Sequence[V]:
         """Undo :meth:`join`."""
 
+    def alone(self, family: Family) -> bool:
+        """Whether a family's step is cheaper as a call of its own than joined with others."""
+        return False
+
     def run(self, families: Sequence[Family], trace: dict[Step, V] | None = None) -> V:
         """The value of each family's step, with the families' rows end to end.
 
-        Steps of one kind at one height are a single call of :meth:`apply`, whatever their shapes.
-        A ``trace`` receives the value of every step.
+        Steps of one kind at one height are a single call of :meth:`apply`, whatever their shapes,
+        but for those that run :meth:`alone`. A ``trace`` receives the value of every step.
         """
         tasks, groups = list(families), defaultdict(list)
         for place, family in enumerate(tasks):  # the list grows by each task's children
             step = family.step
             alike = step.height, step.kind, step.known, len(step.children), len(step.terms)
-            groups[alike].append((place, range(len(tasks), len(tasks) + len(step.children))))
+            below = range(len(tasks), len(tasks) + len(step.children))
+            groups[*alike, place if self.alone(family) else -1].append((place, below))
             tasks += map(family.at, step.children)
         roots, values = tuple(range(len(families))), dict[int, V]()
         for (_, kind, *_), members in sorted(groups.items()):
@@ -112,8 +120,13 @@ class Fuzzy(Executor[Tensor]):
     def atom(self, kind: Kind, families: list[Family], operands: list[Tensor]) -> Tensor:
         """:meth:`apply` for every kind but AND, OR and NOT."""
 
+    def alone(self, family: Family) -> bool:
+        """An operator works in place, whereas joining would copy its operands first."""
+        large = not self.keep and family.size * self.scratch.width >= _WORTH_A_CALL
+        return large and family.step.kind in _OPERATORS
+
     def apply(self, kind: Kind, families: list[Family], operands: list[Tensor]) -> Tensor:
-        if kind not in (Kind.AND, Kind.OR, Kind.NOT):
+        if kind not in _OPERATORS:
             return self.atom(kind, families, operands)
         result, *others = operands
         out = None if self.keep else result

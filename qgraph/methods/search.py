@@ -114,7 +114,7 @@ class Propagate(Search):
 
     Args:
         calibration: ``learned``, or ``qto`` for the rule of Bai et al. (2023).
-        prune: Entities below this share of a set's best value send nothing. 0 drops none.
+        prune: Entities below this share of a set's best value send nothing along recorded edges.
     """
 
     name = "propagate"
