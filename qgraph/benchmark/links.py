@@ -37,7 +37,7 @@ class Links:
     def _blocks(self, predictor: LinkPredictor) -> Iterator[tuple[Tensor, Tensor]]:
         """This process's pairs as (positions ``[m]``, scores ``[m, width]``)."""
         ids = torch.arange(len(self.heads), device=self.heads.device)
-        size = min(block_rows(self.width, ids.device), len(ids))
+        size = min(2 * block_rows(self.width, ids.device), len(ids))
         out = predictor.entities.new_empty(size, self.width)
         out[:, self.entities :] = -torch.inf
         for block in ids[distributed.own_part(len(ids))].split(size):
