@@ -143,7 +143,7 @@ def test_an_interrupted_run_resumes_to_the_same_model(tmp_path, monkeypatch):
 
 def test_training_stops_once_validation_falls(monkeypatch):
     values = iter([0.2, 0.5, 0.4, 0.3, 0.5])
-    monkeypatch.setattr("qgraph.benchmark.links.Links.mrr_by_pair", lambda *_: next(values))
+    monkeypatch.setattr("qgraph.benchmark.links.LinkRanker.mrr_by_pair", lambda *_: next(values))
     settings = qgraph.train(random_graph(0), dim=8, epochs=20, patience=2).settings
     assert (settings["epochs_run"], settings["epoch_kept"]) == (4, 2)
 

@@ -26,7 +26,7 @@ from typing import Any
 import torch
 
 from qgraph import Benchmark, KnowledgeGraph, Model, QGraphError
-from qgraph.benchmark.links import Links
+from qgraph.benchmark.links import LinkRanker
 from qgraph.benchmark.patterns import MARKS, PATTERNS, Structure, fill, flatten, to_query
 from qgraph.benchmark.sampler import sample
 from qgraph.display import text_table
@@ -65,7 +65,7 @@ def run_peer(name: str, job: dict, options: argparse.Namespace) -> dict:
 
 def filtered_mrr(predictor: LinkPredictor, kg: KnowledgeGraph) -> float:
     """The work of ``qgraph.evaluate_links``. Like PyKEEN, it builds its filter each time."""
-    return Links(kg.index(), kg.valid).metrics(predictor)["both"]["mrr"]
+    return LinkRanker(kg.index(), kg.valid).metrics(predictor)["both"]["mrr"]
 
 
 def train_to(target: float, kg: KnowledgeGraph, settings: Settings) -> list[dict]:

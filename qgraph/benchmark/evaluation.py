@@ -14,7 +14,7 @@ from qgraph import distributed, methods
 from qgraph.benchmark.answers import EARLIER
 from qgraph.benchmark.download import EMBEDDED
 from qgraph.benchmark.folder import Benchmark, QuerySet
-from qgraph.benchmark.links import Links
+from qgraph.benchmark.links import LinkRanker
 from qgraph.benchmark.metrics import METRICS, Ranker
 from qgraph.benchmark.report import LinkReport, Report
 from qgraph.errors import DataError, ModelError, choose
@@ -107,7 +107,7 @@ def evaluate_links(model: Model, data: Any = EMBEDDED, *, split: str = "test") -
     facts = held_out(kg, split)
     check_fit(model, kg, split)
     start = time.perf_counter()
-    sides = Links(kg.index(EARLIER[split]).to(model.device), facts).metrics(model.predictor)
+    sides = LinkRanker(kg.index(EARLIER[split]).to(model.device), facts).metrics(model.predictor)
     seconds = time.perf_counter() - start
     return LinkReport(len(facts), sides, seconds, {"split": split, **_setting(model)})
 

@@ -13,7 +13,7 @@ from qgraph.predictors import LinkPredictor
 from qgraph.tensors import block_rows
 
 
-class Links:
+class LinkRanker:
     """Held-out ``facts`` ``[n, 3]``, ranked with themselves and the ``known`` ones filtered out.
 
     All the facts of a (head, relation) pair share one row of scores. ``limit`` takes a fixed sample

@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from qgraph import distributed
-from qgraph.benchmark.links import Links
+from qgraph.benchmark.links import LinkRanker
 from qgraph.errors import ModelError
 from qgraph.kg.graph import KnowledgeGraph
 from qgraph.kg.index import FactIndex
@@ -113,7 +113,7 @@ class Trainer:
         self.settings, self.epochs = settings, settings.epochs or 1
         self.batches = Batches(index, settings.batch_size or 1, settings.negatives or 0)
         pairs = max(min(2**27 // index.num_entities, 2000), 256)
-        self.validate = Links(index, kg.valid, pairs).mrr_by_pair if len(kg.valid) else None
+        self.validate = LinkRanker(index, kg.valid, pairs).mrr_by_pair if len(kg.valid) else None
         run = hashlib.sha256(repr(settings).encode())
         for facts in (kg.train, kg.valid):
             run.update(facts.contiguous().numpy().data.cast("B") if len(facts) else b"")
