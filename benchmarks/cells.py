@@ -71,9 +71,8 @@ def compute(cell: Cell, limit: int | None, folder: Path, device: str) -> None:
     """Train the model unless ``folder`` has it, evaluate the cell, and append it to the file."""
     model = _model(cell.data.replace("q2b", "betae"), cell.dim, cell.scorer, folder, device)
     options, seconds = {}, dict(model.settings["seconds"])
-    model = qgraph.Model(
-        model.graph, model.predictor, model.messages, model.calibrator, {}
-    )  # a copy
+    # Other cells share the cached model, so a variant changes a copy.
+    model = qgraph.Model(model.graph, model.predictor, model.messages, model.calibrator, {})
     if cell.variant == "unlinked":
         index = model.graph.index().to(model.device)
         model.calibrator = fit_calibrator(model.predictor, index, model.graph.valid, linked=False)

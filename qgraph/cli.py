@@ -16,7 +16,7 @@ from qgraph.display import printable_lines
 from qgraph.errors import QGraphError
 
 if TYPE_CHECKING:
-    from qgraph import KnowledgeGraph, Model
+    from qgraph import Benchmark, KnowledgeGraph, Model
 
 log = logging.getLogger("qgraph")
 app = typer.Typer(
@@ -76,6 +76,14 @@ def _read(context: typer.Context) -> "KnowledgeGraph":
 
     names = "columns", "labels", "header", "separator", "literals"
     return KnowledgeGraph.load(context.params["data"], **{n: context.params[n] for n in names})
+
+
+def _benchmark(data: str | None) -> "Benchmark":
+    """What ``--data`` names, fetched by one process on each machine."""
+    from qgraph import Benchmark, distributed
+
+    with distributed.first_goes_first():
+        return Benchmark.load() if data is None else Benchmark.load(data)
 
 
 def _open_or_train(
@@ -219,14 +227,12 @@ def evaluate(
     """Print the papers' table for a benchmark. Without --model, one is trained first."""
     import qgraph
     from qgraph import distributed, methods
-    from qgraph.benchmark.download import EMBEDDED
     from qgraph.methods.messages import MESSAGES
 
     options = parse_options(option)
     methods.check(method, options)
     with distributed.joined(device) as device:
-        with distributed.first_goes_first():
-            benchmark = qgraph.Benchmark.load(EMBEDDED if data is None else data)
+        benchmark = _benchmark(data)
         queries = benchmark.queries(split, patterns, limit, seed)
         wanted = [name for name in MESSAGES if name == options.get("message")]
         loaded = _open_or_train(model, benchmark.kg, device, seed=seed, messages=wanted)
@@ -246,13 +252,11 @@ def links(
     as_json: Json = False,
 ) -> None:
     """Evaluate link prediction on held-out facts. Without --model, one is trained first."""
-    from qgraph import KnowledgeGraph, distributed
-    from qgraph.benchmark.download import EMBEDDED
+    from qgraph import distributed
     from qgraph.benchmark.evaluation import evaluate_links, held_out
 
     with distributed.joined(device) as device:
-        with distributed.first_goes_first():
-            kg = KnowledgeGraph.load(EMBEDDED if data is None else data)
+        kg = _benchmark(data).kg
         held_out(kg, split)  # before any training
         report = evaluate_links(_open_or_train(model, kg, device), kg, split=split)
         if distributed.rank() == 0:

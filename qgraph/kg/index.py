@@ -6,6 +6,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from qgraph.kg.sets import Sets
 from qgraph.tensors import find, offsets, spans
 
 
@@ -91,8 +92,8 @@ class FactIndex:
         """``[n]``: whether each of ``facts`` ``[n, 3]`` is an edge."""
         width = self.num_entities
         pairs, row = (facts[:, 1] * width + facts[:, 0]).unique(return_inverse=True)
-        owner, tail = self.neighbours(pairs % width, pairs // width)
-        return find(tail.add_(owner, alpha=width), row * width + facts[:, 2])[1]
+        edges = self.neighbours(pairs % width, pairs // width)
+        return Sets.of(*edges, len(pairs), width, ordered=True).contains(row, facts[:, 2])
 
     def pairs_of(self, relations: Tensor) -> tuple[Tensor, Tensor]:
         """Where the pairs of ``relations`` ``[n]`` lie, as (start, size)."""

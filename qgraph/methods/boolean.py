@@ -102,9 +102,9 @@ class Boolean(Executor[Sets]):
             return self._follow(rows, sources(families), relations(families), ordered=True)
         if kind == Kind.PROJECT:
             return self._project(operands[0], relations(families))
-        first, *others = sorted(operands, key=lambda s: (bool(s.flipped.any()), len(s.keys)))
-        if kind == Kind.AND and not first.flipped.any():  # looking members up spares a sort
-            return reduce(Sets.within, others, first)
+        if kind == Kind.AND and (plain := [s for s in operands if not s.flipped.any()]):
+            smallest = min(plain, key=lambda s: len(s.keys))  # looking it up spares a sort
+            return reduce(Sets.within, (s for s in operands if s is not smallest), smallest)
         parts, owner = Sets.join(operands), rows.repeat(len(operands))
         if kind == Kind.OR:
             return parts.union(owner, count)
