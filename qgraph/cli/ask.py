@@ -2,7 +2,6 @@
 
 import json
 import re
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -60,7 +59,7 @@ def ask(
     }
     settings |= {"timeout": timeout, "options": parse_options(option)}
     if file or as_csv:
-        questions.answer_all(loaded, lines, sys.stdout, as_csv, settings)
+        questions.answer_all(loaded, lines, as_csv, settings)
     else:
         answers = questions.answer(loaded, query or "", settings)
         print(json.dumps(answers.to_dict()) if as_json else answers)

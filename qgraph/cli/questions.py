@@ -1,16 +1,16 @@
 """A file of queries in, JSON Lines or CSV out."""
 
-import csv
 import json
 import logging
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
-from typing import Any, TextIO
+from typing import Any
 
 from qgraph import methods
 from qgraph.asking.answers import FIELDS, Answers
-from qgraph.display import printable, printable_lines, spreadsheet_cell
+from qgraph.cli.common import write_csv
+from qgraph.display import printable, printable_lines
 from qgraph.errors import DataError, QueryError
 from qgraph.model import Model
 
@@ -45,11 +45,10 @@ def answer(model: Model, query: str, settings: dict[str, Any]) -> Answers:
 def answer_all(
     model: Model,
     queries: Sequence[tuple[int, str]],
-    out: TextIO,
     as_csv: bool,
     settings: dict[str, Any],
 ) -> None:
-    """Answer every query that can be answered, and then raise if any could not."""
+    """Print the answers of every query that can be answered, and then raise if any could not."""
     failed, columns = 0, dict.fromkeys(_COLUMNS)
     # The header has to wait for the variables of the last query.
     with SpooledTemporaryFile(2**26, "w+", encoding="ascii") as rows:
@@ -60,10 +59,10 @@ def answer_all(
                 failed += 1
                 log.error("line %d: %s", number, printable_lines(str(error)))
                 if not as_csv:
-                    print(json.dumps({"query": query, "error": str(error)}), file=out)
+                    print(json.dumps({"query": query, "error": str(error)}))
                 continue
             if not as_csv:
-                print(json.dumps(answers.to_dict()), file=out)
+                print(json.dumps(answers.to_dict()))
                 continue
             for note in answers.notes:
                 log.warning("line %d: %s", number, printable(note))
@@ -76,14 +75,12 @@ def answer_all(
                 )
         if as_csv:
             rows.seek(0)
-            _write_csv(list(columns), map(json.loads, rows), out)
+            write_csv([columns])
+            write_csv(_cells(json.loads(row), columns) for row in rows)
     if failed:
         raise QueryError(f"{failed} of {len(queries)} queries could not be answered")
 
 
-def _write_csv(columns: list[str], records: Iterable[dict[str, Any]], out: TextIO) -> None:
-    writer = csv.writer(out, lineterminator="\n")
-    writer.writerow(map(printable, columns))
-    for record in records:
-        cells = (record.get(name, record.get(name.removesuffix(".id"))) for name in columns)
-        writer.writerow(spreadsheet_cell(printable(c)) if isinstance(c, str) else c for c in cells)
+def _cells(record: dict[str, Any], columns: Iterable[str]) -> list[Any]:
+    """A record has no ``?x.id`` where the name is the same as the label under ``?x``."""
+    return [record.get(name, record.get(name.removesuffix(".id"))) for name in columns]
