@@ -1,36 +1,48 @@
-"""The chance that a number of independent events happen."""
+"""The Poisson binomial distribution: the chance that a number of independent events happen."""
+
+from collections.abc import Iterator
 
 import numpy as np
 
+from qgraph.joins.limits import Clock
 from qgraph.kg.edges import spread
 
 
-def distribution(group: np.ndarray, groups: int, chances: np.ndarray, most: int) -> np.ndarray:
-    """``[groups, width]``: the chance that exactly 0, 1, … of each group's events happen.
+def distributions(
+    group: np.ndarray, chances: np.ndarray, most: int, clock: Clock
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """For each group that has events, the chance that exactly 0, 1, … of them happen.
 
-    ``group`` and ``chances`` are ``[events]``. The width is at most ``most + 1``, and the last
-    column then takes in all higher numbers. Polynomials are multiplied in pairs, a level at a time.
+    Each event is the polynomial ``1 - p + p·x``, and a group's are multiplied in pairs until one is
+    left. The group then drops out, so that small groups do not pay for the width of large ones.
 
-    >>> distribution(np.array([0, 0, 0]), 2, np.array([0.5, 0.5, 0.5]), 2).tolist()
-    [[0.125, 0.375, 0.5], [1.0, 0.0, 0.0]]
+    Args:
+        group, chances: ``[events]``, the group of each event and its probability.
+        most: The last of ``most + 1`` columns takes in all higher numbers.
+
+    Yields:
+        Some groups ``[n]`` and their distributions ``[n, width]``, no wider than ``most + 1``.
+
+    >>> found = distributions(np.array([0, 0, 0, 4]), np.full(4, 0.5), 2, Clock())
+    >>> [(groups.tolist(), shares.tolist()) for groups, shares in found]
+    [([4], [[0.5, 0.5]]), ([0], [[0.125, 0.375, 0.5]])]
     """
-    sizes = np.bincount(group, minlength=groups)
+    groups, sizes = np.unique(group, return_counts=True)
     chances = chances[group.argsort(kind="stable")]
-    terms = np.stack([1 - chances, chances])
-    while True:
-        width, done = len(terms), sizes.max(initial=0) <= 1
-        terms = np.concatenate([terms, np.eye(width, 1)], 1)  # the last is the polynomial 1
-        starts = sizes.cumsum() - sizes
-        if done:
-            return terms[:, np.where(sizes > 0, starts, -1)].T
+    terms = np.stack([1 - chances, chances])  # a column for each polynomial
+    while len(groups):
+        starts, done, width = sizes.cumsum() - sizes, sizes == 1, len(terms)
+        if done.any():
+            yield groups[done], terms[:, starts[done]].T
+        groups, starts, sizes = groups[~done], starts[~done], sizes[~done]
         owner, pair = spread(np.zeros_like(sizes), (sizes + 1) // 2)
         first = starts[owner] + 2 * pair
-        left, right = (
-            terms[:, first],
-            terms[:, np.where(2 * pair + 1 < sizes[owner], first + 1, -1)],
-        )
+        terms = np.concatenate([terms, np.eye(width, 1)], 1)  # an odd one out is multiplied by 1
+        left = terms[:, first]
+        right = terms[:, np.where(2 * pair + 1 < sizes[owner], first + 1, -1)]
         terms = np.zeros((2 * width - 1, len(first)))
         for power, factor in enumerate(left):
+            clock.check()
             terms[power : power + width] += factor * right
         if len(terms) > most + 1:
             terms = np.concatenate([terms[:most], terms[most:].sum(0, keepdims=True)])

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from qgraph.joins.search import Search
 
 _ORIGIN, _ENTRY = Var("#origin"), ("entry",)
-_ROUND = 2**24  # an entry is its round times this, plus its row in that round
+_ROUND = 2 ** MAX_ROWS.bit_length()  # an entry is its round times this, plus its row in that round
 
 
 class Paths:

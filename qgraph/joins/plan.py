@@ -173,15 +173,23 @@ class Planner:
                 if len(on) < min(len(have), len(used)) and not (used.keys() - have) & keep:
                     part = And(tuple(group))
                     return Step(Op.SOME, part, on, plans=(self.plan(part, on, on),)), group
-        best = best or next((part for part in pending if isinstance(part, Or)), None)
         if best is None:
-            return self.everything(missing[id(pending[0])][0]), []
+            first = [p for p in pending if not self.awaits_count(p, missing[id(p)])] or pending
+            best = next((part for part in first if isinstance(part, Or)), None)
+            if best is None:
+                return self.everything(missing[id(first[0])][0]), []
         if isinstance(best, Closure) and all(
             self.unbound(end, have) for end in (best.head, best.tail)
         ):
             start = best.tail if self.inverse(best, have, keep) else best.head
             return self.everything(start, nodes=True), []  # type: ignore[arg-type]
         return self.step(best, have, outside[id(best)], keep), [best]
+
+    def awaits_count(self, part: Formula, missing: list[Var]) -> bool:
+        """Whether ``part`` needs the result of another part's count, which is no entity."""
+        inside = walk(part) if isinstance(part, Count | Or) else ()
+        own = {count.number for count in inside if isinstance(count, Count)}
+        return any(variable in self._counts - own for variable in missing)
 
     @staticmethod
     def unbound(term: Term, have: Set[Var]) -> bool:
@@ -231,8 +239,7 @@ class Planner:
         if isinstance(part, Or):
             wanted = [variable for variable in wanted if variable in outside]
         found = self.binds(part, have) if wanted else set()
-        number = part.number if isinstance(part, Count) else None
-        return sorted((v for v in wanted if v not in found), key=lambda v: v == number)
+        return sorted((v for v in wanted if v not in found), key=lambda v: v in self._counts)
 
     def cost(self, part: Formula, have: Set[Var], keep: Set[Var]) -> float:
         """About how many rows ``part`` makes of one. Below 1, it is the effort of a test."""

@@ -15,7 +15,7 @@ import torch
 
 from qgraph.evidence.edges import CEILING
 from qgraph.joins import tables
-from qgraph.joins.chances import distribution
+from qgraph.joins.chances import distributions
 from qgraph.joins.closures import Paths
 from qgraph.joins.limits import MAX_ROWS, Clock, TooManyRows
 from qgraph.joins.plan import Op, Plan, Step
@@ -282,7 +282,7 @@ class Search:
         elif sure.all():
             found[SCORE] = OPERATORS[count.op](recorded, count.number).astype(float)
         else:
-            found[SCORE] = _chance(count, recorded, label[~sure], members[SCORE][~sure])
+            found[SCORE] = _chance(count, recorded, label[~sure], members[SCORE][~sure], self.clock)
         if count.needs_members:
             found[WAYS] = np.maximum(recorded, 1.0)
 
@@ -319,12 +319,14 @@ def hashed(rows: Table, variables: Sequence[Var]) -> np.ndarray:
 
 
 def _chance(
-    count: Count, recorded: np.ndarray, group: np.ndarray, chances: np.ndarray
+    count: Count, recorded: np.ndarray, group: np.ndarray, chances: np.ndarray, clock: Clock
 ) -> np.ndarray:
     """``[groups]``: that a count holds, given its ``recorded`` members and others' ``chances``."""
     assert not isinstance(count.number, Var)
     most = max(int(count.number) + 1 - int(recorded.min(initial=0)), 1)
-    shares = distribution(group, len(recorded), chances, most)
-    fits = OPERATORS[count.op](recorded[:, None] + np.arange(shares.shape[1]), count.number)
-    chance = np.where(fits.all(1), 1, (shares * fits).sum(1))
-    return np.minimum(chance, np.where(fits[:, 0], 1, CEILING))
+    known = OPERATORS[count.op](recorded, count.number)
+    chance = known.astype(float)
+    for some, shares in distributions(group, chances, most, clock):
+        fits = OPERATORS[count.op](recorded[some, None] + np.arange(shares.shape[1]), count.number)
+        chance[some] = np.where(fits.all(1), 1, (shares * fits).sum(1))
+    return np.minimum(chance, np.where(known, 1, CEILING))
