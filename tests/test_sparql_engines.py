@@ -134,6 +134,8 @@ class Maker:
         forms += ["SELECT ?x (# AS ?n) G GROUP BY ?x", "SELECT (# AS ?n) G"]
         forms += ["SELECT ?x G GROUP BY ?x HAVING (# O K)", "SELECT (?x AS ?w) ?y G"]
         forms += ["SELECT ?x (# AS ?n) G GROUP BY ?x HAVING (# O K)"]
+        forms += ["SELECT (# AS ?n) G GROUP BY ?x", "SELECT ?x G GROUP BY ?x ?z HAVING (# O K)"]
+        forms += ["SELECT ?x G GROUP BY ?x ?y HAVING (BOUND(?y) && # O K || ?x != E)"]
         return PREFIXES + re.sub("#", lambda _: self.rng.choice(counts), self.fill(forms, 3))
 
 
@@ -179,6 +181,53 @@ def test_order_and_slices(text, world):
             == known_rows(model, PREFIXES + text, "propagate")
             == expected
         )
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "SELECT (COUNT(*) AS ?n) { ?x :p ?y } GROUP BY ?x",
+        "SELECT ?x (COUNT(*) AS ?n) { ?x :p ?y . ?y :q ?z } GROUP BY ?x ?y ?x",
+        "SELECT ?x { ?x :p ?y . ?y :q ?z } GROUP BY ?x ?y HAVING (COUNT(*) > 3)",
+        "SELECT (COUNT(?y) AS ?n) { ?x :p ?y } GROUP BY ?x ORDER BY ?x",
+        "SELECT (COUNT(?y) AS ?n) { ?x :p ?y } GROUP BY ?x ORDER BY COUNT(DISTINCT ?x)",
+        "SELECT (COUNT(*) AS ?n) { ?x :p ?y FILTER(1 > 2) } GROUP BY ?nowhere",
+        "SELECT (COUNT(*) AS ?n) { ?x :p ?y } GROUP BY ?nowhere",
+        *(
+            f"SELECT ?z {{ ?x :p ?y OPTIONAL {{ ?y :q :e1, ?z }} }} GROUP BY ?z HAVING ({test})"
+            for test in (
+                "BOUND(?z)",
+                "!BOUND(?z)",
+                "?z != :e1",
+                "!sameTerm(?z, :e1) || COUNT(*) > 99",
+                "COUNT(*) != ?z",
+                "EXISTS { :e0 :v ?z }",
+                'COUNT(*) >= "1"^^:odd',
+                'COUNT(*) >= "1"@en',
+            )
+        ),
+    ],
+)
+def test_groups(text, world):
+    for seed in range(2):
+        model, store = world(seed)
+        expected = Counter(their_rows(store.query(PREFIXES + text)))
+        for method in "exact", "propagate":
+            assert Counter(known_rows(model, PREFIXES + text, method)) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("SELECT ?x { VALUES (?x ?x) { (:e0 :e1) } }", "listed twice"),
+        ("SELECT (COUNT(*) AS ?n) (COUNT(?y) AS ?n) { ?x :p ?y }", "AS needs a new variable"),
+        ("SELECT ?x { ?x :p ?y } GROUP BY ?x HAVING (sameTerm(COUNT(*), 2))", "sameTerm of a"),
+        ("SELECT ?x { ?x :p ?y } LIMIT 1.5", "syntax error"),
+    ],
+)
+def test_what_would_get_a_wrong_answer_is_refused(text, message, world):
+    with pytest.raises(QueryError, match=message):
+        world(0)[0].ask(PREFIXES + text)
 
 
 def w3c_cases(folder):

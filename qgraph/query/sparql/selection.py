@@ -1,11 +1,11 @@
 """What stands around a query's pattern: its head, groups, counts, order and limits."""
 
-import re
 from collections.abc import Set
+from functools import partial
 from typing import Any
 
 from qgraph.errors import QueryError
-from qgraph.kg.magnitudes import MIRRORED, NUMBER
+from qgraph.kg.magnitudes import MIRRORED, Family, read_literal
 from qgraph.kg.values import Literal
 from qgraph.query.formula import (
     FALSE,
@@ -15,15 +15,18 @@ from qgraph.query.formula import (
     Formula,
     Not,
     OneOf,
+    Or,
     Query,
+    Term,
     Var,
     free,
+    hide,
     join,
     parts,
     walk,
 )
 from qgraph.query.sparql import cases
-from qgraph.query.sparql.cases import closed, in_scope, ordered
+from qgraph.query.sparql.cases import UNIT, Domain, closed, in_scope, ordered
 from qgraph.query.sparql.syntax import unsupported
 from qgraph.query.sparql.translation import Translator
 from qgraph.query.sparql.tree import kind_of, mentions, nodes, refusal, unwrap
@@ -43,6 +46,14 @@ def _counted(node: Any) -> Counted | None:
     if kind_of(node := unwrap(node)) != "Aggregate_Count":
         return None
     return bool(node.distinct), None if node.vars == "*" else _variable(node.vars, "COUNT")
+
+
+def _number(term: Term) -> float | None:
+    """The value of a numeric literal, if it is small enough for a float to tell counts apart."""
+    if not isinstance(term, Literal):
+        return None
+    family, value, _ = read_literal(term, term.datatype, strict=True)
+    return value if family == Family.NUMBER and abs(value) < 1e15 else None
 
 
 def translate(prologue: Any, node: Any, variables: Set[str]) -> Query:
@@ -119,11 +130,12 @@ class _Groups:
         self.patterns, self.body, self.bound, self.named = patterns, body, bound, named
         self.having = node.having.condition if node.having else []
         self.numbers: dict[Counted, Var] = {}
-        self.by: list[Var] = []
-        for key in node.groupby.condition if node.groupby else ():
-            plain = kind_of(key) == "GroupAs" and key.var is None
-            self.by.append(_variable(key.expr if plain else key, "GROUP BY"))
-        self.by = [variable for variable in self.by if variable in bound]
+        self.grouped = bool(node.groupby)
+        keys = (
+            _variable(key.expr if kind_of(key) == "GroupAs" and not key.var else key, "GROUP BY")
+            for key in (node.groupby.condition if self.grouped else ())
+        )
+        self.by = [variable for variable in dict.fromkeys(keys) if variable in bound]
         self.optional = {
             term
             for part in walk(body)
@@ -140,7 +152,7 @@ class _Groups:
             if not (counted := _counted(expr)):
                 if name not in self.by:
                     raise QueryError(f"SPARQL: ?{name.name} is selected, so it must be in GROUP BY")
-            elif name in self.bound:
+            elif name in self.bound or [other for other, _ in selected].count(name) > 1:
                 raise QueryError(f"SPARQL: AS needs a new variable, and ?{name.name} is bound")
             elif self.numbers.setdefault(counted, name) != name:
                 found.append(Compare("is", name, self.numbers[counted]))
@@ -149,27 +161,39 @@ class _Groups:
         names = {name for name, _ in selected}
         for name in mentions(self.having).keys() & names - set(self.by):
             raise unsupported(f"?{name.name} in HAVING", "repeat its COUNT there")
-        for condition in self.having:
-            found.append(self.patterns.condition(condition, frozenset(self.by), True, self.compare))
+        found += map(self.condition, self.having)
         found = [self.count(counted, "=", name) for counted, name in self.numbers.items()] + found
         whole = join(And, found)
         top = parts(whole) if isinstance(whole, And) else [whole]
-        if self.by and not any(isinstance(part, Count) and part.needs_members for part in top):
+        if self.grouped and not any(isinstance(part, Count) and part.needs_members for part in top):
             whole = join(And, [closed([self.body], set(self.by)), whole])
+        # Without a quantifier here, a key that only one count mentions would be bound inside it.
+        shown = names | mentions([key for key in keys if not _counted(key)]).keys()
+        whole = hide(whole, [key for key in self.by if key not in shown])
         return whole, frozenset([*self.by, *self.numbers.values(), *names])
+
+    def condition(self, node: Any) -> Formula:
+        """One condition of ``HAVING``, with a case for each set of keys that may be unbound."""
+        found, optional = UNIT, self.optional & mentions(node).keys() & set(self.by)
+        for key in ordered(optional):  # type: ignore[arg-type]
+            absent = cases.unbound([key])
+            found = cases.both(found, {frozenset([key]): Not(absent), frozenset(): absent})
+
+        def holds(present: Domain) -> cases.Cases:
+            visible = frozenset(self.by) - optional | present
+            formula = self.patterns.condition(node, visible, True, partial(self.compare, visible))
+            return {frozenset(): formula}
+
+        return join(Or, list(cases.extend(found, set(self.by), holds).values()))
 
     def number(self, counted: Counted) -> Var:
         return self.numbers.setdefault(counted, next(self.patterns.tags))
 
     def count(self, counted: Counted, op: str, number: float | Var) -> Count:
         (distinct, variable), body = counted, self.body
-        members = (
-            {variable}
-            if distinct and variable
-            else self.bound & self.named
-            if distinct
-            else self.bound
-        )
+        members = self.bound
+        if distinct:
+            members = {variable} if variable else self.bound & self.named
         if sparse := variable in self.optional:
             body = join(And, [body, Not(cases.unbound([variable]))])  # type: ignore[list-item]
         elif sparse := variable is not None and variable not in self.bound:
@@ -178,18 +202,20 @@ class _Groups:
         grouped = bool(self.by) and not sparse and isinstance(number, Var)
         return Count(tuple(own), closed([body], {*own, *self.by}), op, number, grouped)
 
-    def compare(self, op: str, left: Any, right: Any) -> Formula:
-        if not _counted(left) and _counted(right) and op in MIRRORED:
+    def compare(self, visible: Domain, op: str, left: Any, right: Any) -> Formula:
+        """A comparison in ``HAVING``, either side of which may be a count."""
+        if op not in MIRRORED and (_counted(left) or _counted(right)):
+            raise unsupported("sameTerm of a COUNT", "compare it with =")
+        if not _counted(left) and _counted(right):
             op, left, right = MIRRORED[op], right, left
         if not (counted := _counted(left)):
-            return self.patterns.comparison(frozenset(self.by), op, left, right)
+            return self.patterns.comparison(visible, op, left, right)
         other = (
             self.number(second)
             if (second := _counted(right))
             else self.patterns.term(unwrap(right))
         )
-        numeric = isinstance(other, Literal) and not other.is_plain and re.fullmatch(NUMBER, other)
-        if numeric and counted not in self.numbers and op in MIRRORED and abs(float(other)) < 1e15:  # type: ignore[arg-type]
-            return self.count(counted, op, float(other))  # type: ignore[arg-type]
+        if counted not in self.numbers and (threshold := _number(other)) is not None:
+            return self.count(counted, op, threshold)
         found = Compare(op, self.number(counted), other)
-        return found if free(found).keys() <= {*self.by, *self.numbers.values()} else FALSE
+        return found if free(found).keys() <= {*visible, *self.numbers.values()} else FALSE

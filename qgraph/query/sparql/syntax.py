@@ -69,8 +69,8 @@ def read(text: str) -> tuple[Any, Any, set[str]]:
     # rdflib's own expansion takes eight digits after a small u wherever it can.
     source, variables = _scan(_ESCAPE.sub(_unescape, text))
     grammar = _grammar()
-    # The second try has the text's own columns. rdflib fails on a negative decimal.
-    watched = _Watched(_TOKEN.sub(lambda m: m[0].replace(".", "0" if m["number"] else "."), source))
+    # If the respelt text fails, a second try on the text's own columns finds the place to blame.
+    watched = _Watched(_TOKEN.sub(_without_negative_decimal, source))
     with _PARSING:
         limit = sys.getrecursionlimit()
         sys.setrecursionlimit(limit + _FRAMES)
@@ -111,6 +111,11 @@ def _respelt(source: str) -> str:
             tokens[at] = f' "{match[0]}"^^<{XSD}{kind}>'
     respelt = iter(tokens)
     return _TOKEN.sub(lambda _: next(respelt), source)
+
+
+def _without_negative_decimal(match: re.Match[str]) -> str:
+    """The token, or an integer of the same length in place of a number that rdflib fails on."""
+    return match[0].replace(".", "0") if (match["number"] or "")[:1] == "-" else match[0]
 
 
 def _unescape(match: re.Match[str]) -> str:

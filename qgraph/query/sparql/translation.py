@@ -187,6 +187,8 @@ class Translator:
 
     def values(self, node: Any) -> Cases:
         variables = [Var(str(variable)) for variable in node.var or ()]
+        if len(set(variables)) < len(variables):
+            raise QueryError("SPARQL: a variable is listed twice in this VALUES")
         tags = [next(self.tags)] * self.bag
         found: dict[tuple[Var, ...], list[tuple[Any, ...]]] = {}
         for number, row in enumerate(node.value or ()):
