@@ -6,6 +6,7 @@ import logging
 import re
 import shutil
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -155,6 +156,39 @@ def test_a_saved_network_refuses_other_names_and_facts_that_it_learned(benchmark
     networks.save(GQE(908, 12), tmp_path / "leaky", leaky)
     with pytest.raises(ModelError, match="learned from 424 of the held-out facts"):
         networks.load(tmp_path / "leaky", data=benchmark)
+
+
+def test_a_module_checks_batches_against_the_last_folder_loaded_into_it(benchmark, tmp_path):
+    names = benchmark.kg.vocabulary
+    renamed = type(names).of([f"e{i}" for i in range(908)], names.relations.names)
+    other = Benchmark(benchmark.path, replace(benchmark.kg, vocabulary=renamed))
+    network = GQE(908, 12, dim=4)
+    for name, data in ("other", other), ("own", benchmark):
+        networks.save(network, tmp_path / name, data)
+        networks.load(tmp_path / name, network, device="cpu")
+    assert network(QueryBatch.from_queries("?x : borders(Peru, ?x)", names)).shape == (1, 908)
+    foreign = QueryBatch.from_queries("?x : borders(e1, ?x)", renamed)
+    for call in lambda: network(batch=foreign), lambda: network(foreign[:1]):
+        with pytest.raises(ModelError, match="different vocabularies"):
+            call()
+
+
+def test_complex_parameters_are_trained(benchmark):
+    class Modulus(Constant):
+        def forward(self, batch):
+            return self.row.abs().expand(len(batch), -1)
+
+    run = networks.train(Modulus(torch.ones(908, dtype=torch.cfloat)), benchmark, **QUICK)
+    assert run.history[-1]["loss"] < run.history[0]["loss"]
+
+
+def test_a_training_query_without_an_answer_is_left_out(benchmark, tmp_path):
+    shutil.copy(benchmark.path / "train.tsv", tmp_path)
+    (path := tmp_path / "train-queries.tsv").write_text("1p\t?x : borders(Euro, ?x)\n")
+    with pytest.raises(qgraph.DataError, match="no training query .* has an answer"):
+        networks.train("gqe", tmp_path, device="cpu")
+    path.write_text("1p\t?x : borders(Peru, ?x)\n" + path.read_text())
+    assert networks.train("gqe", tmp_path, device="cpu").queries == 1
 
 
 @pytest.mark.parametrize("page", ["networks.md", "evaluation.md"])

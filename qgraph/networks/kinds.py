@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import math
 from collections.abc import Mapping
 from pkgutil import resolve_name
 from typing import Any, TypeAlias
@@ -63,14 +64,15 @@ def build(kind: type[nn.Module], supplied: Mapping[str, Any], options: Mapping) 
         if name_of(kind) in NETWORKS:
             defaults = {k: p.default for k, p in parameters.items() if k not in _SUPPLIED}
             default = choose(f"{kind.__name__} option", key, defaults)
-            if type(value) not in (int, type(default)) or not (value > 0 or key == "eps"):
-                raise QGraphError(f"{key} takes a positive value like {default}, not {value!r}")
+            lowest, what = (-math.inf, "value") if key == "eps" else (0, "positive value")
+            if type(value) not in (int, type(default)) or not lowest < value < math.inf:
+                raise QGraphError(f"{key} takes a {what} like {default}, not {value!r}")
     arguments = {key: value for key, value in supplied.items() if key in parameters} | dict(options)
     try:
-        bound = inspect.Signature(list(parameters.values())).bind(**arguments)
+        inspect.Signature(list(parameters.values())).bind(**arguments)
     except TypeError as error:
         raise QGraphError(f"cannot make a {kind.__name__}: {error}") from error
-    network = kind(**bound.kwargs | arguments)
+    network = kind(**arguments)
     setattr(network, _OPTIONS, dict(options))
     return network
 
@@ -93,5 +95,5 @@ def options_of(network: nn.Module) -> dict[str, Any] | None:
 
 def predictor_in(network: nn.Module) -> tuple[str, LinkPredictor] | None:
     """The network's link predictor, with the prefix of its keys in the state."""
-    found = ((name, part) for name, part in network.named_modules())
+    found = network.named_modules()
     return next(((name, part) for name, part in found if isinstance(part, LinkPredictor)), None)

@@ -1,6 +1,5 @@
 """A network's folder: its weights as safetensors, and in JSON how to make it again. No code."""
 
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +26,7 @@ from qgraph.nn.scorers import SCORERS
 from qgraph.tensors import resolve_device
 
 _FACTS = ".learned_from"  # no key of a state dict starts with a dot
+_VOCABULARY = "_qgraph_vocabulary"  # the attribute with the fingerprint of a loaded network's names
 
 
 def describe(network: nn.Module, benchmark: Benchmark) -> dict[str, Any]:
@@ -126,7 +126,9 @@ def load(
             name = type(network).__name__
             raise ModelError(f"the weights in {folder} do not fit this {name}, first at {key}")
     network.load_state_dict(tensors)
-    network.register_forward_pre_hook(partial(_check_batch, manifest["vocabulary"]))
+    if not hasattr(network, _VOCABULARY):  # a module may be loaded into more than once
+        network.register_forward_pre_hook(_check_batch, with_kwargs=True)
+    setattr(network, _VOCABULARY, manifest["vocabulary"])
     return network.to(device).eval()
 
 
@@ -165,7 +167,11 @@ def _check_data(manifest: dict, learned: Tensor, benchmark: Benchmark) -> None:
         raise ModelError(f"the network has learned from {leaked:,} of the held-out facts")
 
 
-def _check_batch(fingerprint: int, network: nn.Module, arguments: tuple) -> None:
-    found = getattr(arguments[0], "vocabulary", None) if arguments else None
-    if isinstance(found, Tensor) and ((found != 0) & (found != fingerprint)).any():
-        raise ModelError("the queries and the network have different vocabularies")
+def _check_batch(network: nn.Module, arguments: tuple, keywords: dict[str, Any]) -> None:
+    """Refuse a batch, a query or a list of queries whose ids stand for other names."""
+    own = getattr(network, _VOCABULARY)
+    for argument in (*arguments, *keywords.values()):
+        for queries in argument if isinstance(argument, list) else [argument]:
+            found = getattr(queries, "vocabulary", None)
+            if isinstance(found, Tensor) and ((found != 0) & (found != own)).any():
+                raise ModelError("the queries and the network have different vocabularies")

@@ -19,7 +19,7 @@ from qgraph.benchmark.evaluation import evaluate
 from qgraph.benchmark.folder import Benchmark
 from qgraph.benchmark.notation import Patterns
 from qgraph.benchmark.queries import QuerySet
-from qgraph.errors import ModelError, QGraphError, at_least
+from qgraph.errors import DataError, ModelError, QGraphError, at_least
 from qgraph.io import storage
 from qgraph.io.download import EMBEDDED
 from qgraph.model import Model
@@ -87,8 +87,9 @@ def train(
 
     Args:
         network: A module from a batch to ``[queries, entities]``, which is trained in place. Or
-            one to be made: ``gqe``, ``betae``, ``lmpnn``, a class, or ``module:Class``. A class is
-            given whichever of ``num_entities``, ``num_relations`` and ``predictor`` it takes.
+            one to be made: ``gqe``, ``betae``, ``lmpnn``, ``fuzzy-lmpnn``, a class, or
+            ``module:Class``. A class is given whichever of ``num_entities``, ``num_relations`` and
+            ``predictor`` it takes.
         data: A benchmark, or its name or folder.
         model: The model, or its folder, whose ``predictor`` a class is given.
         options: The class's other arguments.
@@ -112,6 +113,7 @@ def train(
         A :class:`Run`, with the ``network`` and the ``history`` of its validations.
 
     Raises:
+        DataError: The benchmark cannot be read, or has no training query with an answer.
         ModelError: The network cannot be made or returns no scores, its loss is not finite,
             ``model`` does not fit the data, or ``out`` is taken.
         QueryError: The network refuses a training query.
@@ -140,7 +142,8 @@ def train(
         valid = _validation_queries(network, benchmark, valid_limit)
         loss = SoftmaxLoss(network, queries, benchmark.kg.vocabulary.num_entities, negatives)
         rate = learning_rate or getattr(network, "learning_rate", 0.01)
-        optimiser = torch.optim.Adam(parameters, rate, fused=True)
+        real = all(parameter.is_floating_point() for parameter in parameters)
+        optimiser = torch.optim.Adam(parameters, rate, fused=real)
         loader = DataLoader(queries, batch_size, shuffle=True)
         steps = len(loader) * (epochs or (math.inf if minutes else _EPOCHS))
         run, losses, best = Run(network, len(queries)), [], None
@@ -203,7 +206,13 @@ def _training_queries(
     network: nn.Module, benchmark: Benchmark, patterns: Patterns, limit: int | None, seed: int
 ) -> QueryBatch:
     chosen = benchmark.queries("train", patterns, limit, seed)
-    return (chosen if patterns is not None else answerable(network, chosen)).batch
+    batch = (chosen if patterns is not None else answerable(network, chosen)).batch
+    if (answered := batch.num_answers > 0).all():
+        return batch
+    if not answered.any():
+        raise DataError(f"no training query of {benchmark.name} has an answer")
+    log.warning("left out %d training queries that have no answer", int((~answered).sum()))
+    return batch.select(answered)
 
 
 def _validation_queries(network: nn.Module, benchmark: Benchmark, limit: int) -> QuerySet | None:
