@@ -69,12 +69,14 @@ class _Question:
         order, head = self.query.order, self.head
         every = tuple(dict.fromkeys([*head, *(variable for variable, _ in order)]))
         found = recorded.known(self.query.body, every, self.universe, self.clock)
-        distinct = found if len(every) == len(head) else tables.merged(found, head)
+        distinct = found if len(every) == len(head) else tables.project(found, head)
         if not order and top is not None and 0 < 4 * top < length(found):
             found = take(found, found[WAYS] >= np.partition(found[WAYS], -top)[-top])
         keys = [self.universe.ranks(found[v]) * (-1 if down else 1) for v, down in order]
         keys += [(found[WAYS].max(initial=0) - found[WAYS]).clip(max=2**40).astype(np.int64)]
-        place, _ = tables.labels([*keys, *(found[variable] for variable in every)], length(found))
+        place, _ = tables.group_ids(
+            [*keys, *(found[variable] for variable in every)], length(found)
+        )
         ranked = np.empty_like(place)
         ranked[place] = np.arange(len(place))
         if len(every) > len(head):  # an answer stands where its first solution does
@@ -87,16 +89,15 @@ class _Question:
     def answers(self, text: str, top: int | None, new: bool) -> Answers:
         query, head = self.query, self.head
         stop = min((query.offset + n for n in (top, query.limit) if n is not None), default=None)
-        doubted = self.predicts and not new and not recorded.is_monotone(query.body)
-        by_score = doubted and not query.order
+        rescore_known = self.predicts and not new and not recorded.is_monotone(query.body)
+        by_score = rescore_known and not query.order
         known, first = self.known(0 if new else None if by_score else stop)
         explained: list[tuple[Table, bool]] = []
-        if doubted and length(first) and stop != 0:
+        if rescore_known and length(first) and stop != 0:
             scored = self.ranking(True).among(first, stop)
             explained.append((scored, True))
-            first[SCORE] = tables.beside(first, self.ranking(True).leaders(scored, None), head)[1][
-                SCORE
-            ]
+            best = self.ranking(True).top_answers(scored, None)
+            first[SCORE] = tables.left_join(first, best, head)[1][SCORE]
             if by_score:
                 first = take(first, (-first[SCORE]).argsort(kind="stable"))
         first = take(first, slice(query.offset, stop))
@@ -107,7 +108,7 @@ class _Question:
             found = self.ranking(True).best(wanted, known)
             explained.append((found, True))
             rest = take(
-                self.ranking(True).leaders(found, wanted),
+                self.ranking(True).top_answers(found, wanted),
                 slice(max(query.offset - listed, 0), None),
             )
         if not head and not length(known) and not length(rest) and stop != 0 and not query.offset:
@@ -117,7 +118,7 @@ class _Question:
         absent = recorded.rest_on_absence(query.body, head, self.universe, self.clock, first)
         answers: Sequence[Answer] = self.listed(shown, absent, first[WAYS])
         if self.count:
-            if length(first) and not doubted:
+            if length(first) and not rescore_known:
                 predicted = self.predicts and self.count > 1
                 explained.append((self.ranking(predicted).scored(first), predicted))
             answers = tuple(self.explained(list(answers), shown, explained))

@@ -10,7 +10,7 @@ from torch import Tensor
 from qgraph.errors import ModelError, choose
 from qgraph.importers.ids import Ids, read_ids, with_named_inverses
 from qgraph.importers.pickles import read_checkpoint
-from qgraph.importers.tables import align, check_fit, finish, misfit
+from qgraph.importers.tables import align, check_fit, finish, misranked_share
 from qgraph.kg.graph import KnowledgeGraph
 from qgraph.kg.vocabulary import Names
 from qgraph.model import Model
@@ -87,7 +87,7 @@ def from_checkpoint(
 
     def share(kind: type[Scorer], adjacent: bool) -> float:
         try:
-            return misfit(arrange(kind, adjacent), kg)
+            return misranked_share(arrange(kind, adjacent), kg)
         except ModelError:
             if adjacent == paired:
                 raise

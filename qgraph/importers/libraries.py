@@ -8,7 +8,7 @@ from torch.nn.functional import normalize
 
 from qgraph.errors import ModelError
 from qgraph.importers.ids import Ids, rows_of
-from qgraph.importers.tables import align, check_fit, finish, misfit
+from qgraph.importers.tables import align, check_fit, finish, misranked_share
 from qgraph.kg.graph import KnowledgeGraph
 from qgraph.kg.index import encode
 from qgraph.kg.vocabulary import Names
@@ -173,7 +173,7 @@ def from_pyg(
     tables = nodes, edges, _inverses(scorer, edges)
     predictor = align(kg, scorer, tables, entities, relations, device)
     if check:
-        check_fit(misfit(predictor, kg))
+        check_fit(misranked_share(predictor, kg))
     return finish(kg, predictor, "pyg", seed)
 
 

@@ -17,7 +17,7 @@ from qgraph.training.pipeline import complete
 log = logging.getLogger(__name__)
 
 _FACTS_CHECKED = 500
-_WORST_MISFIT = 0.35  # chance is 0.5
+_MOST_MISRANKED = 0.35  # chance is 0.5
 
 
 def align(
@@ -38,7 +38,7 @@ def align(
     return LinkPredictor(scorer, nodes, edges).to(resolve_device(device))
 
 
-def misfit(predictor: LinkPredictor, kg: KnowledgeGraph) -> float:
+def misranked_share(predictor: LinkPredictor, kg: KnowledgeGraph) -> float:
     """The share of unrecorded tails that outscore a training fact, in the worse direction."""
     device = predictor.entities.device
     order = torch.randperm(len(kg.train), generator=torch.Generator().manual_seed(0))
@@ -56,8 +56,8 @@ def misfit(predictor: LinkPredictor, kg: KnowledgeGraph) -> float:
 
 
 def check_fit(share: float) -> None:
-    """Refuse a :func:`misfit` near chance: equal sizes do not show that the ids are the same."""
-    if share > _WORST_MISFIT:
+    """Refuse a :func:`misranked_share` near chance. Equal sizes do not prove equal ids."""
+    if share > _MOST_MISRANKED:
         raise ModelError(
             f"the embeddings rank {share:.0%} of wrong entities above the graph's training facts, "
             "where chance is 50%: they are untrained, or their ids are not the graph's. Give the "

@@ -1,4 +1,4 @@
-"""Paths of any length, a round of steps at a time.
+"""Transitive closures: paths of any length, extended by one step in each round.
 
 A pair of an origin and a term that it reaches is one key, ``origin's place * width + term``.
 """
@@ -42,14 +42,14 @@ class Paths:
         first = np.arange(len(origins)) * self.width + origins
         self.keys = first[:0] if step.part.least else first
         if not search.predicted and not search.witnesses:
-            self.flood(first)
+            self.breadth_first(first)
         self.best, self.entries = np.ones(len(self.keys)), np.zeros_like(self.keys)
         if search.predicted or search.witnesses:
-            inner = search.but(share=0.8, witnesses=min(search.witnesses, 1), unwanted=None)
-            start = self.front(first, np.ones(len(first)), np.zeros_like(first))
-            self.relax(start, inner.but(predicted=None, limit=MAX_ROWS))
-            if search.predicted and step.predicts:  # its rows then go to all that is surely reached
-                reached = self.front(self.keys, self.best, self.entries)
+            inner = search.replace(share=0.8, witnesses=min(search.witnesses, 1), excluded=None)
+            start = self.frontier(first, np.ones(len(first)), np.zeros_like(first))
+            self.relax(start, inner.replace(predicted=None, limit=MAX_ROWS))
+            if search.predicted and step.predicts:  # predict from all that recorded paths reach
+                reached = self.frontier(self.keys, self.best, self.entries)
                 self.relax(tables.stack([start, reached]), inner)
 
     def moves(self, terms: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -62,61 +62,65 @@ class Paths:
         ):
             return edges.tails, *edges.find(terms, np.array(part.relation ^ plan[0].inverse))
         rows = tables.table({self.here: terms}, len(terms))
-        found = self.search.run(plan, tables.context(rows, [self.here]))
+        found = self.search.run(plan, tables.distinct(rows, [self.here]))
         order, start, size = tables.matches(rows, found, [self.here])
         return found[self.there][order], start, size
 
-    def flood(self, front: np.ndarray) -> None:
+    def breadth_first(self, frontier: np.ndarray) -> None:
         """Breadth first over the recorded facts, with neither scores nor paths."""
-        while len(front):
+        while len(frontier):
             self.search.clock.check()
-            terms = front % self.width
+            terms = frontier % self.width
             ends, start, size = self.moves(terms)
             if size.sum() + len(self.keys) > self.search.limit:
                 raise TooManyRows(self.search.limit)
             owner, at = spread(start, size)
-            reached = np.sort((front - terms)[owner] + ends[at])
+            reached = np.sort((frontier - terms)[owner] + ends[at])
             reached = reached[np.append(True, reached[1:] != reached[:-1])[: len(reached)]]
-            front = reached[~among(self.keys, reached)[1]]
-            self.keys = np.sort(np.append(self.keys, front), kind="stable")  # a merge of two runs
+            frontier = reached[~among(self.keys, reached)[1]]
+            self.keys = np.sort(np.append(self.keys, frontier), kind="stable")  # merges two runs
 
-    def front(self, keys: np.ndarray, scores: np.ndarray, entries: np.ndarray) -> Table:
+    def frontier(self, keys: np.ndarray, scores: np.ndarray, entries: np.ndarray) -> Table:
         origin, term = np.divmod(keys, self.width)
         rows = tables.table({_ORIGIN: origin, self.here: term}, len(keys))
         return rows | {SCORE: scores.copy(), WEIGHT: self.weights[origin], _ENTRY: entries.copy()}
 
-    def relax(self, front: Table, inner: Search) -> None:
-        """Bellman and Ford's rounds: only a pair whose path has just improved goes further."""
+    def relax(self, frontier: Table, inner: Search) -> None:
+        """Bellman-Ford: only a pair whose path has just improved is extended."""
         search, here = self.search, self.here
-        while length(front):
-            moves = inner.run(self.step.plans[0], tables.context(front, [here]))
-            front, moves = search.pairs(front, moves, [here])
-            front |= tables.notes(moves) | {here: moves[self.there]}
-            front = tables.merged(search.conjoined(front, moves[SCORE]), [_ORIGIN, here])
-            keys = front[_ORIGIN] * self.width + front[here]
+        while length(frontier):
+            moves = inner.run(self.step.plans[0], tables.distinct(frontier, [here]))
+            frontier, moves = search.pairs(frontier, moves, [here])
+            frontier |= tables.witness_columns(moves) | {here: moves[self.there]}
+            frontier = tables.project(search.conjoined(frontier, moves[SCORE]), [_ORIGIN, here])
+            keys = frontier[_ORIGIN] * self.width + frontier[here]
             place, seen = among(self.keys, keys)
-            better = ~seen & self.has_room(front[SCORE] * front[WEIGHT] * ~seen, front[SCORE] >= 1)
-            better[seen] = front[SCORE][seen] > self.best[place[seen]]
+            better = ~seen & self.has_room(
+                frontier[SCORE] * frontier[WEIGHT] * ~seen, frontier[SCORE] >= 1
+            )
+            better[seen] = frontier[SCORE][seen] > self.best[place[seen]]
             rows = better.nonzero()[0]
             rows = rows[keys[rows].argsort()]
-            keys, place, seen, scores = keys[rows], place[rows], seen[rows], front[SCORE][rows]
-            self.rounds.append(take(tables.notes(front), rows) if search.witnesses else {})
+            keys, place, seen, scores = keys[rows], place[rows], seen[rows], frontier[SCORE][rows]
+            self.rounds.append(
+                take(tables.witness_columns(frontier), rows) if search.witnesses else {}
+            )
             entries = len(self.rounds) * _ROUND + np.arange(len(rows))
             self.best[place[seen]], self.entries[place[seen]] = scores[seen], entries[seen]
             self.keys = np.insert(self.keys, place[~seen], keys[~seen])
             self.best = np.insert(self.best, place[~seen], scores[~seen])
             self.entries = np.insert(self.entries, place[~seen], entries[~seen])
-            front = self.front(keys, scores, entries)
+            frontier = self.frontier(keys, scores, entries)
 
-    def has_room(self, priority: np.ndarray, sure: np.ndarray) -> np.ndarray:
-        """``[n]``: which new pairs may join. Sure ones have a limit, and others a rising bar."""
+    def has_room(self, priority: np.ndarray, certain: np.ndarray) -> np.ndarray:
+        """``[n]``: which new pairs may join. Those with score 1 have a limit, the rest a cutoff."""
         search, held = self.search, self.best >= 1
         if (full := held.sum() > search.limit) and not search.predicted:
             raise TooManyRows(search.limit)
         others = self.best[~held] * self.weights[self.keys[~held] // self.width]
-        others, most = np.append(others, priority[~sure]), max(search.limit // 4, self.width)
-        bar = np.partition(others, -most - 1)[-most - 1] if len(others) > most else 0
-        room = np.where(sure, not full, priority > bar)
+        others, most = np.append(others, priority[~certain]), max(search.limit // 4, self.width)
+        cutoff = np.partition(others, -most - 1)[-most - 1] if len(others) > most else 0
+        room = np.where(certain, not full, priority > cutoff)
         if search.predicted:
             search.predicted.miss(priority[~room])
         return room

@@ -31,19 +31,19 @@ from qgraph.query.formula import (
 )
 
 Vars = tuple[Var, ...]
-_FEW = 512  # so few sources are all scored, whichever end they are at
+_FEW = 512  # an atom with so few sources can have them all scored, from either end
 
 
 class Op(Enum):
-    FOLLOW = auto()  # an atom
+    EXPAND = auto()  # an atom
     LOOKUP = auto()  # a join with ``rows``, whose columns are ``on`` and then ``new``
-    TEST = auto()  # a comparison
+    FILTER = auto()  # a comparison
     COPY = auto()  # a new variable is the same term as another
-    SOME = auto()  # parts that only have to hold for some binding of their own variables
-    NONE = auto()  # a negation
-    EITHER = auto()  # a disjunction, with a plan for each branch
+    SEMI_JOIN = auto()  # parts that only have to hold for some binding of their own variables
+    ANTI_JOIN = auto()  # a negation
+    UNION = auto()  # a disjunction, with a plan for each branch
     COUNT = auto()
-    REACH = auto()  # a closure, with plans for one step from a bound start and from any start
+    CLOSURE = auto()  # with plans for one step from a bound start, and from any start
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,11 +119,11 @@ def components(parts: list[Formula], through: Set[Var]) -> list[list[Formula]]:
 
 
 class Planner:
-    """Greedy, by the numbers of recorded edges.
+    """Orders joins greedily, by sizes that it estimates from the recorded edges.
 
     Args:
         scored: Whether rows will carry scores or witnesses. The branches of a disjunction must then
-            agree on the variables that they share, and closed lists go before atoms.
+            agree on the variables that they share, and tables of constants go before atoms.
 
     Attributes:
         ranges: Whether a plan has had to bind a variable to every entity.
@@ -158,7 +158,7 @@ class Planner:
     ) -> tuple[Step, list[Formula]]:
         """A step, and the parts that it settles."""
         if not pending:
-            return self.everything(next(v for v in keep if v not in have)), []
+            return self.scan_domain(next(v for v in keep if v not in have)), []
         outside = {
             id(part): {*keep, *_variables(p for p in pending if p is not part)} for part in pending
         }
@@ -172,17 +172,17 @@ class Planner:
                 on = tuple(v for v in used if v in have)
                 if len(on) < min(len(have), len(used)) and not (used.keys() - have) & keep:
                     part = And(tuple(group))
-                    return Step(Op.SOME, part, on, plans=(self.plan(part, on, on),)), group
+                    return Step(Op.SEMI_JOIN, part, on, plans=(self.plan(part, on, on),)), group
         if best is None:
             first = [p for p in pending if not self.awaits_count(p, missing[id(p)])] or pending
             best = next((part for part in first if isinstance(part, Or)), None)
             if best is None:
-                return self.everything(missing[id(first[0])][0]), []
+                return self.scan_domain(missing[id(first[0])][0]), []
         if isinstance(best, Closure) and all(
             self.unbound(end, have) for end in (best.head, best.tail)
         ):
             start = best.tail if self.inverse(best, have, keep) else best.head
-            return self.everything(start, nodes=True), []  # type: ignore[arg-type]
+            return self.scan_domain(start, nodes=True), []  # type: ignore[arg-type]
         return self.step(best, have, outside[id(best)], keep), [best]
 
     def awaits_count(self, part: Formula, missing: list[Var]) -> bool:
@@ -195,7 +195,7 @@ class Planner:
     def unbound(term: Term, have: Set[Var]) -> bool:
         return isinstance(term, Var) and term not in have
 
-    def everything(self, variable: Var, nodes: bool = False) -> Step:
+    def scan_domain(self, variable: Var, nodes: bool = False) -> Step:
         """Bind a variable to each entity or relation, or to the ``nodes`` of all statements."""
         self.ranges = True
         ids = self.terms.nodes if nodes else np.arange(self.terms.num_entities)
@@ -314,7 +314,7 @@ class Planner:
         new = tuple(variable for variable in free(part) if variable not in have)
         match part:
             case Atom():
-                return Step(Op.FOLLOW, part, on, new, inverse=self.inverse(part, have, keep))
+                return Step(Op.EXPAND, part, on, new, inverse=self.inverse(part, have, keep))
             case OneOf(members, rows):
                 for at, member in enumerate(members):
                     same = rows[:, members.index(member)] if isinstance(member, Var) else member
@@ -328,9 +328,9 @@ class Planner:
                 rows = None if op == "is" else self.matching(part)
                 return Step(Op.COPY if op == "is" else Op.LOOKUP, part, on, new, rows=rows)
             case Compare() | Different():
-                return Step(Op.TEST, part, on)
+                return Step(Op.FILTER, part, on)
             case Not(inside):
-                return Step(Op.NONE, part, on, plans=(self.plan(inside, on, on),))
+                return Step(Op.ANTI_JOIN, part, on, plans=(self.plan(inside, on, on),))
             case Count(counted, body, _, number):
                 on = tuple(v for v in on if v != number or v in free(body))
                 groups = tuple(v for v in new if v != number)
@@ -344,7 +344,7 @@ class Planner:
                         self.plan(body, (), ends),
                     )
                 plans = self._moves[key]
-                return Step(Op.REACH, part, on, new, plans=plans, inverse=inverse)
+                return Step(Op.CLOSURE, part, on, new, plans=plans, inverse=inverse)
         assert isinstance(part, Or)
         branches, own = list(part.parts), {v for v in new if v not in outside}
         if self.scored and len(linked := components(branches, own)) > 1:
@@ -352,4 +352,4 @@ class Planner:
         shared = {v for v in own if self.scored and sum(v in free(b) for b in branches) > 1}
         new = tuple(v for v in new if v in outside or v in shared)
         plans = tuple(self.plan(branch, on, on + new) for branch in branches)
-        return Step(Op.EITHER, part, on, new, plans=plans)
+        return Step(Op.UNION, part, on, new, plans=plans)

@@ -1,4 +1,4 @@
-"""Predicted edges for tables of bindings, from as few of a method's rows as a budget allows."""
+"""Predicted edges for tables of bindings, within a budget of rows of scores."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from torch import Tensor
 
 from qgraph.cache import RowCache
 from qgraph.joins.limits import Clock
-from qgraph.joins.tables import labels, largest
+from qgraph.joins.tables import group_ids, largest
 from qgraph.kg.edges import Edges, spread
 
 _PROBES = 16  # rows from the other end, which tell which entities are likely to lack an edge
@@ -20,7 +20,7 @@ _SAMPLE = 4096
 _BLOCK = 2**22  # scores that are read together
 
 
-class Wanted(NamedTuple):
+class Requests(NamedTuple):
     """Each field is ``[n]``: the edges from ``source`` by ``relation`` are worth ``priority``."""
 
     source: np.ndarray
@@ -28,23 +28,23 @@ class Wanted(NamedTuple):
     priority: np.ndarray
 
 
-class Predicted:
-    """Reads the rows of ``cache``. A row is a source and a relation, keyed as the cache keys it.
+class PredictedEdges:
+    """Reads ``cache``, whose row for a source and a relation holds the scores of all targets.
 
     Args:
-        allowance: How many rows each atom may have computed. One that is there already is free.
+        budget: How many rows each atom may compute. One that this search has computed is free.
 
     Attributes:
         missed: The highest priority of anything that a budget has cut.
     """
 
     def __init__(
-        self, cache: RowCache, edges: Edges, relations: int, allowance: int, clock: Clock
+        self, cache: RowCache, edges: Edges, relations: int, budget: int, clock: Clock
     ) -> None:
         self.cache, self.edges, self.width, self.clock = cache, edges, cache.width, clock
-        self.relations, self.allowance, self.missed = relations, allowance, 0.0
-        self.paid, self.spent = np.empty(0, np.int64), Counter[int]()
-        self.promise: dict[int, np.ndarray] = {}
+        self.relations, self.budget, self.missed = relations, budget, 0.0
+        self.computed, self.spent = np.empty(0, np.int64), Counter[int]()
+        self.priors: dict[int, np.ndarray] = {}
 
     def miss(self, priorities: np.ndarray) -> None:
         self.missed = max(self.missed, float(priorities.max(initial=0)))
@@ -68,7 +68,7 @@ class Predicted:
         degree = self.edges.find(sources, relations)[1]
         if (relations != relations[0]).any():
             return np.sqrt(degree) + 0.01
-        if (relation := int(relations[0])) not in self.promise:
+        if (relation := int(relations[0])) not in self.priors:
             tails = self.edges.sources(relation ^ 1)
             tails = tails[tails < self.width]
             sizes = self.edges.find(tails, np.full(len(tails), relation ^ 1))[1]
@@ -77,17 +77,17 @@ class Predicted:
             total = np.full(self.width, 1e-30)
             for _, rows in self.blocks((relation ^ 1) * self.width + drawn):
                 total += rows.sqrt().sum(0).cpu().numpy()
-            self.promise[relation] = total / total.max()
-        return self.promise[relation][sources] * (1 + degree) ** 0.25 * self.edges.degrees[sources]
+            self.priors[relation] = total / total.max()
+        return self.priors[relation][sources] * (1 + degree) ** 0.25 * self.edges.degrees[sources]
 
     def is_cheaper_backwards(self, atom: int, sources: np.ndarray, targets: np.ndarray) -> bool:
         """Whether edges between these ends, both ``[n]``, need too many rows, and fewer inverse."""
-        if len(sources) <= (left := self.allowance - self.spent[atom]):
+        if len(sources) <= (left := self.budget - self.spent[atom]):
             return False
-        forwards, backwards = (labels([ends], len(ends))[1] for ends in (sources, targets))
+        forwards, backwards = (group_ids([ends], len(ends))[1] for ends in (sources, targets))
         return forwards > max(left, 2 * backwards)
 
-    def choose(self, atom: int, wanted: Wanted, share: float) -> tuple[np.ndarray, ...]:
+    def choose(self, atom: int, wanted: Requests, share: float) -> tuple[np.ndarray, ...]:
         """The keys ``[m]`` that ``atom`` can afford with a ``share`` of what it has left.
 
         Also gives which of ``wanted`` they serve, and the place of each one's key.
@@ -96,22 +96,22 @@ class Predicted:
         possible = (source >= 0) & (source < self.width) & (relation < self.relations)
         served = (possible & (priority > 0)).nonzero()[0]
         keys = relation[served] * self.width + source[served]
-        label, count = labels([keys], len(keys))
+        label, count = group_ids([keys], len(keys))
         best, first = largest(label, count, priority[served])
         keys, chosen = keys[first], np.ones(count, bool)
-        unpaid = (~np.isin(keys, self.paid, assume_unique=True)).nonzero()[0]
-        left = self.allowance - self.spent[atom]
-        if len(unpaid) > left * share and self.width > self.allowance or len(unpaid) > left:
+        uncomputed = (~np.isin(keys, self.computed, assume_unique=True)).nonzero()[0]
+        left = self.budget - self.spent[atom]
+        if len(uncomputed) > left * share and self.width > self.budget or len(uncomputed) > left:
             uses = np.bincount(label, priority[served], count) / best
-            merit = (best * uses**0.25)[unpaid] * self.likelihood(keys[unpaid]) ** 0.5
-            chosen[unpaid[(-merit).argsort(kind="stable")[int(left * share) :]]] = False
+            merit = (best * uses**0.25)[uncomputed] * self.likelihood(keys[uncomputed]) ** 0.5
+            chosen[uncomputed[(-merit).argsort(kind="stable")[int(left * share) :]]] = False
             self.miss(best[~chosen])
-        self.spent[atom] += int(chosen[unpaid].sum())
-        self.paid = np.union1d(self.paid, keys[chosen])
+        self.spent[atom] += int(chosen[uncomputed].sum())
+        self.computed = np.union1d(self.computed, keys[chosen])
         kept = chosen[label]
         return keys[chosen], served[kept], (chosen.cumsum() - 1)[label[kept]]
 
-    def at(self, atom: int, wanted: Wanted, targets: np.ndarray, share: float) -> np.ndarray:
+    def at(self, atom: int, wanted: Requests, targets: np.ndarray, share: float) -> np.ndarray:
         """``[n]``: the score of the edge to each of ``targets`` ``[n]``, or 0 if passed over."""
         priority = wanted.priority * ((targets >= 0) & (targets < self.width))
         keys, served, place = self.choose(atom, wanted._replace(priority=priority), share)
@@ -125,40 +125,40 @@ class Predicted:
         return scores
 
     def best(
-        self, atom: int, wanted: Wanted, limit: int, floor: float, share: float
+        self, atom: int, wanted: Requests, limit: int, threshold: float, share: float
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The best edges by priority × score, up to about ``limit``: the row, target and score.
 
-        Each row's strongest edges are read above a bar that rises whenever there are too many.
+        Each row's strongest edges are read above a cutoff that rises whenever there are too many.
         """
         keys, served, place = self.choose(atom, wanted, share)
         priority = largest(place, len(keys), wanted.priority[served])[0]
-        at, scores, bar = np.zeros(0, np.int64), np.zeros(0), floor
+        at, scores, cutoff = np.zeros(0, np.int64), np.zeros(0), threshold
         for some, block in self.blocks(keys):
             rows = block.cpu().numpy()
             weighted = (rows * (priority[some, None] / priority.max()).astype(rows.dtype)).ravel()
             stride = max(len(weighted) // _SAMPLE // 16, 1) | 1
             if len(sample := weighted[::stride]) > (room := limit // stride + 1):
-                bar = max(bar, float(np.partition(sample, -room)[-room]) * priority.max())
-            found = (weighted > bar / priority.max() if bar else rows.ravel()).nonzero()[0]
-            if max(self.missed, floor) < bar and len(found) < np.count_nonzero(rows):
-                self.missed = bar
+                cutoff = max(cutoff, float(np.partition(sample, -room)[-room]) * priority.max())
+            found = (weighted > cutoff / priority.max() if cutoff else rows.ravel()).nonzero()[0]
+            if max(self.missed, threshold) < cutoff and len(found) < np.count_nonzero(rows):
+                self.missed = cutoff
             at = np.append(at, found + some.start * self.width)
             scores = np.append(scores, rows.ravel()[found])
             if len(at) > 2 * limit:
                 worth = scores * priority[at // self.width]
-                bar = np.partition(worth, -limit)[-limit]
-                self.missed = max(self.missed, bar)
-                at, scores = at[worth > bar], scores[worth > bar]
+                cutoff = np.partition(worth, -limit)[-limit]
+                self.missed = max(self.missed, cutoff)
+                at, scores = at[worth > cutoff], scores[worth > cutoff]
         owners, targets = np.divmod(at, self.width)
         sizes = np.bincount(owners, minlength=len(keys))
         starts, counts = (sizes.cumsum() - sizes)[place], sizes[place]
         if counts.sum() > limit and len(served) > len(keys):  # rows with one source share its edges
             order, readers = np.lexsort((-scores, owners)), wanted.priority[served]
             targets, scores = targets[order], scores[order]
-            taken = strongest(owners, scores, place, readers, limit, floor)
+            taken = strongest(owners, scores, place, readers, limit, threshold)
             lost = (readers * scores.take(starts + taken, mode="clip"))[taken < counts]
-            self.miss(lost[lost > floor])
+            self.miss(lost[lost > threshold])
             counts = taken
         row, at = spread(starts, counts)
         return served[row], targets[at], scores[at]
@@ -170,27 +170,28 @@ def strongest(
     wanted: np.ndarray,
     priority: np.ndarray,
     limit: int,
-    floor: float,
+    threshold: float,
 ) -> np.ndarray:
-    """``[n]``: how much each reader takes of its list, to share the best ``limit`` products.
+    """``[n]``: how many entries of its list each binding keeps, for about ``limit`` in all.
 
-    ``owners`` and ``scores``, both ``[m]``, are the lists, in order and each falling. Reader ``i``
-    has the list ``wanted[i]`` and the factor ``priority[i]``. Products below ``floor`` are left.
+    ``scores`` ``[m]`` holds the lists end to end, each falling, and ``owners`` ``[m]`` says which
+    list an entry is in. Binding ``i`` is extended by the list ``wanted[i]``. The entries with the
+    highest ``priority[i]`` × score are kept, and none below ``threshold``.
 
     >>> lists, scores = np.array([0, 0, 1, 1]), np.array([0.9, 0.1, 0.8, 0.7])
     >>> strongest(lists, scores, np.array([0, 1, 1]), np.array([1, 1, 0.1]), 3, 0).tolist()
     [1, 2, 0]
     """
-    # All lists as one rising line, on which a single search counts the scores above a bar.
+    # All lists as one sorted array, so that one binary search counts the scores above a cutoff.
     line = owners * 1000 - np.log2(np.maximum(scores, 1e-200))
     heights, starts = np.log2(priority), line.searchsorted(np.arange(wanted.max() + 1) * 1000 - 1)
 
-    def above(bar: float, rows: slice) -> np.ndarray:
-        depth = np.clip(heights[rows] - bar, -1, 600)
+    def above(cutoff: float, rows: slice) -> np.ndarray:
+        depth = np.clip(heights[rows] - cutoff, -1, 600)
         return line.searchsorted(wanted[rows] * 1000 + depth, "right") - starts[wanted[rows]]
 
     sample = slice(None, None, max(len(wanted) // _SAMPLE, 1))
-    low, high = np.log2(floor) if floor else -2000.0, -1e-9
+    low, high = np.log2(threshold) if threshold else -2000.0, -1e-9
     if above(low, sample).sum() * sample.step > limit:
         for _ in range(24):
             middle = (low + high) / 2

@@ -1,8 +1,8 @@
 """The best answers with predicted edges, found without scoring all tuples.
 
 A narrow search gives a score that the best answers reach at least. If it has cut anything above
-that, a wide one follows, which ignores whatever lies below. The leaders are then scored again with
-their variables bound, which leaves little to cut.
+that, a wide one follows, which ignores whatever lies below. The top answers are then scored again
+with their variables bound, which leaves little to cut.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from qgraph.cache import RowCache
 from qgraph.joins import tables
 from qgraph.joins.limits import Clock
 from qgraph.joins.plan import Plan, Planner
-from qgraph.joins.predicted import Predicted
+from qgraph.joins.predicted import PredictedEdges
 from qgraph.joins.recorded import is_monotone
 from qgraph.joins.search import Search, hashed
 from qgraph.joins.tables import SCORE, Table, length, take
@@ -24,10 +24,10 @@ from qgraph.query.formula import Atom, Closure, Count, Or, free, walk
 from qgraph.query.resolve import Resolved
 
 NARROW_ROWS, NARROW_TABLE = 64, 2**15
-"""For each atom, and for each table, at the default ``k``."""
+"""Rows of scores for each atom, and bindings in each table, at the default ``k``."""
 
 WIDE_SCORES, WIDE_TABLE = 2**26, 2**18
-"""Rows × entities for a whole query, and for each table, at the default ``k``."""
+"""Scores (rows × entities) for a whole query, and bindings in each table, at the default ``k``."""
 
 _ROW_OVERHEAD = 2**13  # a row costs as much as so many more entities
 _LEAST_ROWS = 8
@@ -82,7 +82,7 @@ class Ranking:
         start: Table | None,
         rows: int,
         limit: int,
-        floor: float = 0.0,
+        threshold: float = 0.0,
         known: Table | None = None,
     ) -> tuple[Table, float]:
         """The result, and the highest priority of what was cut."""
@@ -95,18 +95,18 @@ class Ranking:
             details=self.details,
         )
         if self.cache:
-            predicted = Predicted(
+            predicted = PredictedEdges(
                 self.cache, terms.edges, terms.vocabulary.num_relations, rows, self.clock
             )
-            search = search.but(predicted=predicted, limit=limit, floor=floor)
+            search = search.replace(predicted=predicted, limit=limit, threshold=threshold)
         if known is not None and self.head:
-            search.unwanted = self.head, np.sort(hashed(known, self.head))
-        found = tables.merged(search.run(plan, start), self.head, max(self.witnesses, 1))
+            search.excluded = self.head, np.sort(hashed(known, self.head))
+        found = tables.project(search.run(plan, start), self.head, max(self.witnesses, 1))
         return found, predicted.missed if predicted else 0.0
 
-    def leaders(self, found: Table, top: int | None) -> Table:
+    def top_answers(self, found: Table, top: int | None) -> Table:
         """One row for each of the ``top`` answers, by falling score and then by their terms."""
-        best = tables.merged(
+        best = tables.project(
             {key: found[key] for key in (*self.head, SCORE, tables.WAYS, tables.WEIGHT)}, self.head
         )
         if top is not None and length(best) > top:
@@ -124,27 +124,27 @@ class Ranking:
         found = []
         for first in range(0, max(length(start), 1), size):
             batch = take(start, slice(first, first + size))
-            allowance = rows if self.entities <= rows else max(self.narrow[0], 4 * length(batch))
-            found.append(self.search(self.bound, batch, allowance, max(limit, 16 * size))[0])
+            budget = rows if self.entities <= rows else max(self.narrow[0], 4 * length(batch))
+            found.append(self.search(self.bound, batch, budget, max(limit, 16 * size))[0])
         return tables.stack(found)
 
-    def settled(self, found: Table, top: int | None) -> Table:
-        """``found`` after its leaders have been scored again, and without what may be overrated."""
+    def rescored(self, found: Table, top: int | None) -> Table:
+        """``found`` with its top answers scored again, less any whose score may be too high."""
         wanted = top or (100 if self.monotone else _RESCORED)
-        done = take(self.leaders(found, 1), slice(0))
-        for reach in (wanted + 8, 3 * wanted + 24, 9 * wanted + 72)[: 3 if top else 1]:
+        done = take(self.top_answers(found, 1), slice(0))
+        for size in (wanted + 8, 3 * wanted + 24, 9 * wanted + 72)[: 3 if top else 1]:
             if (
                 length(done)
-                and tables.has_match(self.leaders(found, wanted), done, self.head).all()
+                and tables.has_match(self.top_answers(found, wanted), done, self.head).all()
             ):
                 break
-            leaders = self.leaders(found, reach)
-            leaders = take(leaders, ~tables.has_match(leaders, done, self.head))
-            done, again = tables.stack([done, leaders]), self.scored(leaders)
+            top_rows = self.top_answers(found, size)
+            top_rows = take(top_rows, ~tables.has_match(top_rows, done, self.head))
+            done, again = tables.stack([done, top_rows]), self.scored(top_rows)
             if self.monotone:  # both searches found lower bounds
-                found = self.either(found, again)
+                found = self.better_of(found, again)
             else:
-                others = take(found, ~tables.has_match(found, leaders, self.head))
+                others = take(found, ~tables.has_match(found, top_rows, self.head))
                 found = tables.stack([others, again])
         return found if self.monotone else take(found, tables.has_match(found, done, self.head))
 
@@ -160,40 +160,40 @@ class Ranking:
         )
         if missed:
             self.exhaustive = False
-            return self.settled(found, top)
+            return self.rescored(found, top)
         return found
 
     def best(self, top: int | None, known: Table) -> Table:
         """Rows for some answers that are not ``known``, among which are the ``top``."""
         plan, (rows, limit) = self.planner.plan(self.body, (), self.head), self.wide
 
-        def attempt(rows: int, limit: int, floor: float) -> tuple[Table, float]:
-            found, missed = self.search(plan, None, rows, limit, floor * 0.99, known)
+        def attempt(rows: int, limit: int, threshold: float) -> tuple[Table, float]:
+            found, missed = self.search(plan, None, rows, limit, threshold * 0.99, known)
             return take(found, ~tables.has_match(found, known, self.head)), missed
 
         first, missed = attempt(*self.narrow, 0.0)
         if not missed:
             return first
         top = top if self.head else 1
-        if not self.monotone:  # its scores may be too high to serve as a floor
-            first = self.settled(first, top) if top else take(first, slice(0))
-        leaders = self.leaders(first, top)
-        floor = float(leaders[SCORE][-1]) if length(leaders) == top else 0.0
-        if missed <= floor and not self.additive:
+        if not self.monotone:  # its scores may be too high to serve as a threshold
+            first = self.rescored(first, top) if top else take(first, slice(0))
+        top_rows = self.top_answers(first, top)
+        threshold = float(top_rows[SCORE][-1]) if length(top_rows) == top else 0.0
+        if missed <= threshold and not self.additive:
             return first
-        second, missed = attempt(rows, max(limit, 4 * top) if top else 8 * limit, floor)
-        complete = missed <= floor * (0.01 if self.additive else 1)
+        second, missed = attempt(rows, max(limit, 4 * top) if top else 8 * limit, threshold)
+        complete = missed <= threshold * (0.01 if self.additive else 1)
         self.exhaustive &= complete
-        exact = complete and not (self.additive and floor)
-        found = self.either(first, second)
-        return found if exact or not self.rescores else self.settled(found, top)
+        exact = complete and not (self.additive and threshold)
+        found = self.better_of(first, second)
+        return found if exact or not self.rescores else self.rescored(found, top)
 
-    def either(self, first: Table, last: Table) -> Table:
+    def better_of(self, first: Table, last: Table) -> Table:
         """For each answer, the rows of the search that knows it better."""
         if not self.monotone:  # those of the first have been scored again
             first, last = last, first
         else:
-            _, rival = tables.beside(last, self.leaders(first, None), self.head)
+            _, rival = tables.left_join(last, self.top_answers(first, None), self.head)
             higher = take(last, last[SCORE] >= rival[SCORE])
             last = take(last, tables.has_match(last, higher, self.head))
         return tables.stack([take(first, ~tables.has_match(first, last, self.head)), last])

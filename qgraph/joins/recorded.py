@@ -63,19 +63,20 @@ def rest_on_absence(
     count = tables.length(answers)
     if not count or not any(isinstance(part, Not | Count) for part in walk(body)):
         return np.zeros(count, bool)
-    if (sure := _whatever_is_missing(body, False, frozenset())) is _FALSE:
+    if (sure := _worst_case(body, False, frozenset())) is _FALSE:
         return np.ones(count, bool)
     if not any(part is _TRUE or part is _FALSE for part in walk(sure)):
         return np.zeros(count, bool)
     return ~tables.has_match(
-        answers, known(sure, head, universe, clock, tables.context(answers, head)), head
+        answers, known(sure, head, universe, clock, tables.distinct(answers, head)), head
     )
 
 
-def _whatever_is_missing(formula: Formula, negated: bool, local: Set[Var]) -> Formula:
-    """``formula`` with each part that more facts could turn against it so turned.
+def _worst_case(formula: Formula, negated: bool, local: Set[Var]) -> Formula:
+    """``formula`` as it would be if every missing fact counted against it.
 
-    That includes whatever a negation says of its ``local`` variables, as more may come.
+    So an atom beneath a negation becomes true. So does any condition on a variable that is
+    ``local`` to the negation, since new facts could bring new bindings for it.
     """
     if isinstance(formula, Count) and not isinstance(formula.number, Var):
         if formula.op not in (("<", "<=") if negated else (">", ">=")):
@@ -88,9 +89,7 @@ def _whatever_is_missing(formula: Formula, negated: bool, local: Set[Var]) -> Fo
         if stated or local & free(formula).keys():
             return _TRUE
     local = {*local, *declared(formula)} if negated else local
-    inside = [
-        _whatever_is_missing(p, negated ^ isinstance(formula, Not), local) for p in parts(formula)
-    ]
+    inside = [_worst_case(p, negated ^ isinstance(formula, Not), local) for p in parts(formula)]
     if isinstance(formula, Not) and inside[0] is _TRUE:
         return _FALSE
     if isinstance(formula, And | Or | Exists):

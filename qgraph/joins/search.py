@@ -19,7 +19,7 @@ from qgraph.joins.chances import distributions
 from qgraph.joins.closures import Paths
 from qgraph.joins.limits import MAX_ROWS, Clock, TooManyRows
 from qgraph.joins.plan import Op, Plan, Step
-from qgraph.joins.predicted import Predicted, Wanted, strongest
+from qgraph.joins.predicted import PredictedEdges, Requests, strongest
 from qgraph.joins.tables import SCORE, WAYS, WEIGHT, Table, length, take
 from qgraph.kg.edges import among, spread
 from qgraph.kg.magnitudes import OPERATORS, holds
@@ -27,20 +27,20 @@ from qgraph.kg.terms import COUNTED, Universe
 from qgraph.nn.logic import Logic
 from qgraph.query.formula import Atom, Compare, Count, Term, Var, terms
 
-_ENTRY = "entry"  # a column of passing use
-_SMALL_PART = 1e-3  # of the floor, where many small scores add up
+_ENTRY = "entry"  # a temporary column
+_SMALL_PART = 1e-3  # of the threshold, where many small scores add up
 
 
 class Search:
-    """Runs plans.
+    """Runs plans. Each ``Op`` has a method of its name, from a table to the next.
 
     Args:
         limit: The most rows in a table. Without ``predicted``, more raise ``TooManyRows``.
         witnesses: How many to keep for each row, in columns keyed ``(id(part), what)``.
-        floor: Rows whose priority lies below it are dropped.
+        threshold: Rows whose priority lies below it are dropped.
 
     Attributes:
-        unwanted: Variables, and the sorted hashes of the bindings of theirs that are no answers.
+        excluded: Variables, and the sorted hashes of the bindings of theirs that are no answers.
         details: For the witnesses of counts and closures, functions from a number to rows.
     """
 
@@ -49,40 +49,40 @@ class Search:
         universe: Universe,
         clock: Clock,
         limit: int = MAX_ROWS,
-        predicted: Predicted | None = None,
+        predicted: PredictedEdges | None = None,
         logic: Logic | None = None,
         witnesses: int = 0,
-        floor: float = 0.0,
+        threshold: float = 0.0,
         details: list[Callable[[int], list[Table]]] | None = None,
     ) -> None:
         self.universe, self.terms, self.edges = universe, universe.terms, universe.terms.edges
-        self.clock, self.limit, self.predicted, self.floor = clock, limit, predicted, floor
+        self.clock, self.limit, self.predicted, self.threshold = clock, limit, predicted, threshold
         self.logic, self.witnesses, self.share = logic or Logic.named("godel"), witnesses, 1.0
         self.details = [] if details is None else details
-        self.unwanted: tuple[Sequence[Var], np.ndarray] | None = None
+        self.excluded: tuple[Sequence[Var], np.ndarray] | None = None
 
     def run(self, plan: Plan, rows: Table | None = None) -> Table:
         rows = tables.table({}, 1) if rows is None else rows
         for step in plan:
             self.clock.check()
             rows = getattr(self, step.op.name.lower())(step, rows)
-            if self.witnesses and step.op in (Op.LOOKUP, Op.TEST, Op.COPY):
-                rows = self.noted(step, rows, np.ones(length(rows)))
-            rows = self.wanted(rows, step.new)
+            if self.witnesses and step.op in (Op.LOOKUP, Op.FILTER, Op.COPY):
+                rows = self.with_witness(step, rows, np.ones(length(rows)))
+            rows = self.without_excluded(rows, step.new)
             if step.merges:
-                rows = tables.merged(rows, step.keep, max(self.witnesses, 1))
+                rows = tables.project(rows, step.keep, max(self.witnesses, 1))
         return rows
 
-    def but(self, **changes: Any) -> Search:
+    def replace(self, **changes: Any) -> Search:
         twin = copy.copy(self)
         vars(twin).update(changes)
         return twin
 
     def inside(self, step: Step) -> Search:
-        """For a plan in which nothing may be lost, unless predicted edges leave no choice."""
+        """The search inside a negation or a count, which drops as few rows as it can."""
         if self.predicted and not step.predicts:
-            return self.but(predicted=None, limit=MAX_ROWS, floor=0.0)
-        return self.but(floor=self.floor * _SMALL_PART)
+            return self.replace(predicted=None, limit=MAX_ROWS, threshold=0.0)
+        return self.replace(threshold=self.threshold * _SMALL_PART)
 
     def combine(self, operator: Callable[..., torch.Tensor], *scores: np.ndarray) -> np.ndarray:
         return operator(*map(torch.from_numpy, scores)).numpy()
@@ -91,25 +91,25 @@ class Search:
         """``rows`` with one more part, and without those that it makes false."""
         if self.predicted:
             scores = self.combine(self.logic.conjoin, rows[SCORE], scores)
-            scores[scores * rows[WEIGHT] < self.floor] = 0
+            scores[scores * rows[WEIGHT] < self.threshold] = 0
         rows = rows | {SCORE: scores}
         return rows if scores.all() else take(rows, scores > 0)
 
-    def wanted(self, rows: Table, new: Sequence[Var]) -> Table:
-        if self.unwanted:
-            head, hashes = self.unwanted
+    def without_excluded(self, rows: Table, new: Sequence[Var]) -> Table:
+        if self.excluded:
+            head, hashes = self.excluded
             if any(variable in head for variable in new) and all(v in rows for v in head):
                 return take(rows, ~among(hashes, hashed(rows, head))[1])
         return rows
 
-    def fitting(self, rows: Table, sizes: np.ndarray, slack: int = 1) -> np.ndarray:
+    def within_limit(self, rows: Table, sizes: np.ndarray, slack: int = 1) -> np.ndarray:
         """``sizes`` ``[rows]``, with 0 for the weakest rows if their sum would pass the limit."""
         if sizes.sum() <= self.limit * slack:
             return sizes
         if not self.predicted:
             raise TooManyRows(self.limit)
         priority, sizes = rows[SCORE] * rows[WEIGHT], sizes.copy()
-        for some in (priority >= 1).nonzero()[0], (priority < 1).nonzero()[0]:  # neither crowds out
+        for some in (priority >= 1).nonzero()[0], (priority < 1).nonzero()[0]:  # a limit for each
             some = some[np.lexsort((sizes[some], -priority[some]))]
             cut = some[sizes[some].cumsum() - sizes[some] >= self.limit]
             self.predicted.miss(priority[cut[sizes[cut] > 0]])
@@ -129,12 +129,12 @@ class Search:
             sure = np.bincount(lists, scores >= 1).astype(np.int64)[lists[first]] * (priority >= 1)
             most = self.limit + int(np.minimum(sure, size).sum())
             taken = np.minimum(
-                strongest(lists, scores, lists[first], priority, most, self.floor), size
+                strongest(lists, scores, lists[first], priority, most, self.threshold), size
             )
             lost = (priority * scores.take(start + taken, mode="clip"))[taken < size]
-            self.predicted.miss(lost[lost > self.floor])
+            self.predicted.miss(lost[lost > self.threshold])
             size = taken
-        owner, at = spread(start, self.fitting(left, size, 2 if self.predicted else 1))
+        owner, at = spread(start, self.within_limit(left, size, 2 if self.predicted else 1))
         return take(left, owner), take(right, order[at])
 
     def joined(self, step: Step, rows: Table, found: Table) -> Table:
@@ -142,13 +142,15 @@ class Search:
         more = {variable: found[variable] for variable in step.new} | {
             WAYS: rows[WAYS] * found[WAYS]
         }
-        return self.conjoined(rows | tables.notes(found) | more, found[SCORE])
+        return self.conjoined(rows | tables.witness_columns(found) | more, found[SCORE])
 
     def column(self, rows: Table, term: Term) -> np.ndarray:
         return rows[term] if isinstance(term, Var) else np.full(length(rows), term)
 
-    def noted(self, step: Step, rows: Table, scores: np.ndarray, **more: np.ndarray) -> Table:
-        """With what a witness needs of ``step``: its score, and the terms of its variables."""
+    def with_witness(
+        self, step: Step, rows: Table, scores: np.ndarray, **more: np.ndarray
+    ) -> Table:
+        """``rows`` with what a witness needs of ``step``: its score and its variables' terms."""
         if not self.witnesses:
             return rows
         found = {SCORE: scores, **more} | {
@@ -170,7 +172,7 @@ class Search:
         rows, found = self.pairs(rows, listed, step.on)
         return rows | {variable: found[variable] for variable in step.new}
 
-    def test(self, step: Step, rows: Table) -> Table:
+    def filter(self, step: Step, rows: Table) -> Table:
         head, tail = (self.column(rows, term) for term in terms(step.part))
         if not isinstance(step.part, Compare) or step.part.op == "is":
             return take(rows, (head == tail) == isinstance(step.part, Compare))
@@ -181,34 +183,36 @@ class Search:
         (other,) = (term for term in terms(step.part) if term not in step.new)
         return rows | {step.new[0]: self.column(rows, other)}
 
-    def some(self, step: Step, rows: Table) -> Table:
-        return self.joined(step, rows, self.run(step.plans[0], tables.context(rows, step.on)))
+    def semi_join(self, step: Step, rows: Table) -> Table:
+        return self.joined(step, rows, self.run(step.plans[0], tables.distinct(rows, step.on)))
 
-    def none(self, step: Step, rows: Table) -> Table:
-        found = self.inside(step).but(witnesses=min(self.witnesses, 1))
-        rows, best = tables.beside(
-            rows, found.run(step.plans[0], tables.context(rows, step.on)), step.on
+    def anti_join(self, step: Step, rows: Table) -> Table:
+        found = self.inside(step).replace(witnesses=min(self.witnesses, 1))
+        rows, best = tables.left_join(
+            rows, found.run(step.plans[0], tables.distinct(rows, step.on)), step.on
         )
         scores = self.combine(self.logic.negate, best[SCORE])
-        rows = self.noted(step, rows | tables.notes(best), scores, inside=best[SCORE])
+        rows = self.with_witness(
+            step, rows | tables.witness_columns(best), scores, inside=best[SCORE]
+        )
         return self.conjoined(rows, scores)
 
-    def either(self, step: Step, rows: Table) -> Table:
-        start, both = tables.context(rows, step.on), step.on + step.new
-        inner = self.but(floor=self.floor * _SMALL_PART)
+    def union(self, step: Step, rows: Table) -> Table:
+        start, both = tables.distinct(rows, step.on), step.on + step.new
+        inner = self.replace(threshold=self.threshold * _SMALL_PART)
         branches = [inner.run(plan, start) for plan in step.plans]
-        found = tables.context(tables.stack(branches), both)
+        found = tables.distinct(tables.stack(branches), both)
         found |= dict.fromkeys((SCORE, WAYS), np.zeros(length(found)))
         for branch in branches:
             self.clock.check()
-            found, one = tables.beside(found, branch, both)
-            found |= tables.notes(one) | {WAYS: found[WAYS] + one[WAYS]}
+            found, one = tables.left_join(found, branch, both)
+            found |= tables.witness_columns(one) | {WAYS: found[WAYS] + one[WAYS]}
             found[SCORE] = self.combine(self.logic.disjoin, found[SCORE], one[SCORE])
             if self.witnesses > 1:
-                found = tables.merged(found, both, self.witnesses)
+                found = tables.project(found, both, self.witnesses)
         return self.joined(step, rows, found)
 
-    def follow(self, step: Step, rows: Table) -> Table:
+    def expand(self, step: Step, rows: Table) -> Table:
         atom, edges, (source, target) = step.part, self.edges, step.ends
         assert isinstance(atom, Atom)
         predicted = None if atom.known else self.predicted
@@ -221,15 +225,15 @@ class Search:
         else:
             relation = np.full(length(rows), atom.relation ^ step.inverse)  # type: ignore[operator]
         if isinstance(source, Var) and source not in rows:
-            rows, relation = self.seeded(rows, relation, source, predicted is not None)
+            rows, relation = self.with_sources(rows, relation, source, predicted is not None)
         heads = self.column(rows, source)
-        wanted = Wanted(heads, relation, rows[SCORE] * rows[WEIGHT])
+        wanted = Requests(heads, relation, rows[SCORE] * rows[WEIGHT])
         if isinstance(target, Var) and target not in rows:
             start, size = edges.find(heads, relation)
-            owner, at = spread(start, self.fitting(rows, size))
+            owner, at = spread(start, self.within_limit(rows, size))
             tails, scores = edges.tails[at], np.ones(len(at))
             if predicted:
-                more = predicted.best(id(atom), wanted, self.limit, self.floor, self.share)
+                more = predicted.best(id(atom), wanted, self.limit, self.threshold, self.share)
                 owner, tails, scores = map(np.append, (owner, tails, scores), more)
             rows, relation = take(rows, owner) | {target: tails}, relation[owner]
         else:
@@ -239,11 +243,11 @@ class Search:
             if predicted:
                 if predicted.is_cheaper_backwards(id(atom), heads, tails):
                     heads, relation, tails = tails, relation ^ 1, heads
-                wanted = Wanted(heads, relation, wanted.priority * ~recorded)
+                wanted = Requests(heads, relation, wanted.priority * ~recorded)
                 scores += predicted.at(id(atom), wanted, tails, self.share)
-        return self.conjoined(self.noted(step, rows, scores, walked=relation), scores)
+        return self.conjoined(self.with_witness(step, rows, scores, walked=relation), scores)
 
-    def seeded(
+    def with_sources(
         self, rows: Table, relation: np.ndarray, source: Var, predicts: bool
     ) -> tuple[Table, np.ndarray]:
         """Each row with every term from which its ``relation`` ``[rows]`` may have an edge."""
@@ -253,7 +257,7 @@ class Search:
         if predicts and length(rows) * entities > self.limit and self.predicted:
             self.predicted.miss(rows[SCORE] * rows[WEIGHT])
             predicts = False
-        owner, at = spread(start, self.fitting(rows, size))
+        owner, at = spread(start, self.within_limit(rows, size))
         heads = edges.pairs[at] % edges.width
         if predicts:
             every = np.divmod(np.arange(length(rows) * entities), entities)
@@ -261,14 +265,16 @@ class Search:
                 np.append(a, b[heads >= entities])
                 for a, b in zip(every, (owner, heads), strict=True)
             )
-        rows = self.wanted(take(rows, owner) | {source: heads, _ENTRY: relation[owner]}, [source])
+        rows = self.without_excluded(
+            take(rows, owner) | {source: heads, _ENTRY: relation[owner]}, [source]
+        )
         return rows, rows.pop(_ENTRY)
 
     def count(self, step: Step, rows: Table) -> Table:
-        count, start = step.part, tables.context(rows, step.on)
+        count, start = step.part, tables.distinct(rows, step.on)
         assert isinstance(count, Count)
         by = tuple(v for v in step.on + step.new if v in step.on or v != count.number)
-        inner = self.inside(step).but(witnesses=min(self.witnesses, 1))
+        inner = self.inside(step).replace(witnesses=min(self.witnesses, 1))
         members = inner.run(step.plans[0], start)
         every = members if count.needs_members else tables.stack([members, start])
         label, size = tables.grouped(every, by)
@@ -290,12 +296,14 @@ class Search:
             some = (label == group).nonzero()[0]
             return [take(members, some[(-members[SCORE][some]).argsort(kind="stable")])]
 
-        found = self.noted(step, found, found[SCORE], detail=self.detail(listed, np.arange(size)))
+        found = self.with_witness(
+            step, found, found[SCORE], detail=self.detail(listed, np.arange(size))
+        )
         return self.joined(step, rows, take(found, found[SCORE] > 0))
 
-    def reach(self, step: Step, rows: Table) -> Table:
+    def closure(self, step: Step, rows: Table) -> Table:
         source, target = step.ends
-        start = tables.context(rows, [source] if isinstance(source, Var) else [])
+        start = tables.distinct(rows, [source] if isinstance(source, Var) else [])
         if isinstance(source, Var):
             start = take(start, among(self.terms.nodes, start[source])[1])
         origins = self.column(start, source)
@@ -307,7 +315,7 @@ class Search:
             agree &= (found.setdefault(term, column) if isinstance(term, Var) else term) == column
         found = found if agree.all() else take(found, agree)
         detail = self.detail(paths.path, found.pop(_ENTRY))
-        return self.joined(step, rows, self.noted(step, found, found[SCORE], detail=detail))
+        return self.joined(step, rows, self.with_witness(step, found, found[SCORE], detail=detail))
 
 
 def hashed(rows: Table, variables: Sequence[Var]) -> np.ndarray:
@@ -321,7 +329,7 @@ def hashed(rows: Table, variables: Sequence[Var]) -> np.ndarray:
 def _chance(
     count: Count, recorded: np.ndarray, group: np.ndarray, chances: np.ndarray, clock: Clock
 ) -> np.ndarray:
-    """``[groups]``: that a count holds, given its ``recorded`` members and others' ``chances``."""
+    """``[groups]``: the chance that a count holds, given ``recorded`` and predicted members."""
     assert not isinstance(count.number, Var)
     most = max(int(count.number) + 1 - int(recorded.min(initial=0)), 1)
     known = OPERATORS[count.op](recorded, count.number)

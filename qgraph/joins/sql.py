@@ -56,7 +56,7 @@ def _database(process: int) -> Any:
 def run(
     plan: Plan, head: Iterable[Var], universe: Universe, clock: Clock, start: tables.Table | None
 ) -> tables.Table:
-    """The bindings of ``head`` that ``plan`` gives on the recorded facts, with their ways."""
+    """The bindings of ``head`` that ``plan`` gives on the recorded facts, with multiplicities."""
     import duckdb
 
     writer, head = _Writer(universe), tuple(head)
@@ -104,7 +104,7 @@ def run(
 
 
 class _Writer:
-    """Each step is a common table with a column for each variable, and ``w`` for its ways.
+    """Each step is a common table with a column for each variable, and ``w`` for multiplicity.
 
     A step's method takes the name of the table before it, which is ``t`` in its SQL.
     """
@@ -175,7 +175,7 @@ class _Writer:
             f"SELECT {', '.join([*columns, weight])} AS w FROM {tables} WHERE {conditions} {ending}"
         )
 
-    def context(self, step: Step, before: str, on: Iterable[Var] | None = None) -> str:
+    def distinct(self, step: Step, before: str, on: Iterable[Var] | None = None) -> str:
         if not (names := [self.name(variable) for variable in (step.on if on is None else on)]):
             return self.unit()
         return self.add(
@@ -203,7 +203,7 @@ class _Writer:
                 where.append(f"u.{column} = {new.get(term) or self.term(term)}")  # type: ignore[arg-type]
         return self.select(step, f"{self.use(before)} t, {other} u", where, new)
 
-    def follow(self, step: Step, before: str) -> str:
+    def expand(self, step: Step, before: str) -> str:
         atom, edges = step.part, self.edges
         assert isinstance(atom, Atom)
         places = [(atom.head, "h"), (atom.tail, "e")]
@@ -230,7 +230,7 @@ class _Writer:
         (other,) = (term for term in terms(step.part) if term not in step.new)
         return self.select(step, f"{self.use(before)} t", (), {step.new[0]: self.term(other)})
 
-    def test(self, step: Step, before: str) -> str:
+    def filter(self, step: Step, before: str) -> str:
         part, tables = step.part, f"{self.use(before)} t"
         head, tail = map(self.term, terms(part))
         if not isinstance(part, Compare) or part.op == "is":
@@ -257,17 +257,17 @@ class _Writer:
             sides.append(Magnitude(*map(_Text, fields)))
         return self.select(step, tables, [holds(part.op, sides[0], sides[1], self.universe.strict)])
 
-    def some(self, step: Step, before: str) -> str:
-        return self.joined(step, before, self.run(step.plans[0], self.context(step, before)))
+    def semi_join(self, step: Step, before: str) -> str:
+        return self.joined(step, before, self.run(step.plans[0], self.distinct(step, before)))
 
-    def none(self, step: Step, before: str) -> str:
-        found = self.use(self.run(step.plans[0], self.context(step, before)))
+    def anti_join(self, step: Step, before: str) -> str:
+        found = self.use(self.run(step.plans[0], self.distinct(step, before)))
         agree = " AND ".join(self.agree(step.on)) or "true"
         absent = f"NOT EXISTS (SELECT 1 FROM {found} u WHERE {agree})"
         return self.select(step, f"{self.use(before)} t", [absent])
 
-    def either(self, step: Step, before: str) -> str:
-        start, names = self.context(step, before), [self.name(v) for v in step.on + step.new]
+    def union(self, step: Step, before: str) -> str:
+        start, names = self.distinct(step, before), [self.name(v) for v in step.on + step.new]
         branches = (
             f"SELECT {', '.join([*names, 'w'])} FROM {self.use(self.run(plan, start))}"
             for plan in step.plans
@@ -283,7 +283,7 @@ class _Writer:
         )
 
     def count(self, step: Step, before: str) -> str:
-        count, start = step.part, self.context(step, before)
+        count, start = step.part, self.distinct(step, before)
         assert isinstance(count, Count)
         by = [self.name(v) for v in step.on + step.new if v in step.on or v != count.number]
         rows = (
@@ -299,7 +299,7 @@ class _Writer:
         total += f", ({COUNTED} + sum(n))::BIGINT AS {self.name(count.number)}"
         return self.joined(step.reading(count.number), before, self.summed(by, rows, total))
 
-    def reach(self, step: Step, before: str) -> str:
+    def closure(self, step: Step, before: str) -> str:
         closure, (source, target) = step.part, step.ends
         assert isinstance(closure, Closure)
         here, there = map(self.name, closure.variables[:: -1 if step.inverse else 1])
@@ -308,7 +308,7 @@ class _Writer:
         origins = f"SELECT {self.term(source)} AS o"
         if isinstance(source, Var):
             nodes = self.source({"o": self.terms.nodes})
-            start = self.use(self.context(step, before, [source]))
+            start = self.use(self.distinct(step, before, [source]))
             origins += f" FROM {start} t WHERE {self.term(source)} IN (SELECT o FROM {nodes})"
         first = f"SELECT o, o AS n FROM ({origins})"
         if closure.least:

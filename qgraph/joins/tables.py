@@ -4,7 +4,7 @@ A variable's column holds terms. Every table also has these:
 
 - ``SCORE``, the truth degree of the parts that it has passed;
 - ``WEIGHT``, the most that the enclosing query gives to a row that scores 1;
-- ``WAYS``, how many bindings a row stands for.
+- ``WAYS``, its multiplicity: how many bindings were merged into the row.
 
 Any other column is a part of a row's witness, and stays with the best of some merged rows.
 """
@@ -54,7 +54,7 @@ def _dense(keys: np.ndarray, span: int) -> tuple[np.ndarray, int]:
     return ranks[keys] - 1, int(ranks[-1])
 
 
-def labels(columns: Iterable[np.ndarray], rows: int) -> tuple[np.ndarray, int]:
+def group_ids(columns: Iterable[np.ndarray], rows: int) -> tuple[np.ndarray, int]:
     """A number ``[rows]`` for each distinct row of ``columns``, in their order, and how many."""
     keys, span = np.zeros(rows, np.int64), 1
     for column in columns if rows else ():
@@ -67,7 +67,7 @@ def labels(columns: Iterable[np.ndarray], rows: int) -> tuple[np.ndarray, int]:
 
 
 def grouped(rows: Table, by: Iterable[Var]) -> tuple[np.ndarray, int]:
-    return labels((rows[variable] for variable in by), length(rows))
+    return group_ids((rows[variable] for variable in by), length(rows))
 
 
 def largest(label: np.ndarray, count: int, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -79,7 +79,7 @@ def largest(label: np.ndarray, count: int, values: np.ndarray) -> tuple[np.ndarr
     return best, first
 
 
-def merged(rows: Table, by: Sequence[Var], kept: int = 1) -> Table:
+def project(rows: Table, by: Sequence[Var], kept: int = 1) -> Table:
     """The ``kept`` best rows for each binding of ``by``, without the other variables."""
     label, count = grouped(rows, by)
     rows = {key: column for key, column in rows.items() if key in by or not isinstance(key, Var)}
@@ -93,7 +93,7 @@ def merged(rows: Table, by: Sequence[Var], kept: int = 1) -> Table:
     return take(rows, largest(label, count, rows[SCORE])[1]) | {WAYS: ways}
 
 
-def context(rows: Table, on: Sequence[Var]) -> Table:
+def distinct(rows: Table, on: Sequence[Var]) -> Table:
     """The distinct bindings of ``on``, from which an inner plan starts."""
     label, count = grouped(rows, on)
     weight, first = largest(label, count, rows[WEIGHT] * rows[SCORE])
@@ -104,7 +104,7 @@ def matches(left: Table, right: Table, on: Sequence[Var]) -> tuple[np.ndarray, .
     """An order of ``right``'s rows, and the start and size in it of each ``left`` row's own."""
     split = length(left)
     both = (np.concatenate([left[variable], right[variable]]) for variable in on)
-    label, count = labels(both, split + length(right))
+    label, count = group_ids(both, split + length(right))
     sizes = np.bincount(label[split:], minlength=count)
     starts = sizes.cumsum() - sizes
     return label[split:].argsort(kind="stable"), starts[label[:split]], sizes[label[:split]]
@@ -115,7 +115,7 @@ def has_match(left: Table, right: Table, on: Sequence[Var]) -> np.ndarray:
     return matches(left, right, on)[2] > 0
 
 
-def beside(left: Table, right: Table, on: Sequence[Var]) -> tuple[Table, Table]:
+def left_join(left: Table, right: Table, on: Sequence[Var]) -> tuple[Table, Table]:
     """A left outer join, as two aligned tables. Where ``right`` has no row, it holds zeros."""
     order, start, size = matches(left, right, on)
     owner, at = spread(np.where(size > 0, start, len(order)), np.maximum(size, 1))
@@ -125,6 +125,6 @@ def beside(left: Table, right: Table, on: Sequence[Var]) -> tuple[Table, Table]:
     }
 
 
-def notes(rows: Table) -> Table:
+def witness_columns(rows: Table) -> Table:
     """The columns that belong to witnesses."""
     return {key: column for key, column in rows.items() if isinstance(key, tuple)}

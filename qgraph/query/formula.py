@@ -73,7 +73,7 @@ class OneOf:
 
 
 @dataclass(frozen=True)
-class Besides:
+class OtherRelation:
     """``relation`` is any relation but those ``excluded``."""
 
     relation: Var
@@ -84,12 +84,12 @@ class Besides:
 class Language:
     """``term`` is a literal that is in ``language``, or if ``truth`` is false, one that is not.
 
-    With ``loosely``, a dialect counts too, and ``*`` is any language.
+    With ``by_range``, a dialect counts too, and ``*`` is any language.
     """
 
     term: Var
     language: str
-    loosely: bool
+    by_range: bool
     truth: bool
 
 
@@ -151,7 +151,7 @@ class Closure:
     least: int
 
 
-Leaf = Atom | Different | Compare | Kind | OneOf | Besides | Language
+Leaf = Atom | Different | Compare | Kind | OneOf | OtherRelation | Language
 Formula = Leaf | And | Or | Not | Exists | Count | Closure
 
 TRUE, FALSE = OneOf((), ((),)), OneOf((), ())
@@ -219,7 +219,7 @@ _TERM_FIELDS: dict[type, tuple[str, ...]] = {
     Atom: ("head", "relation", "tail"),
     Kind: ("term",),
     Language: ("term",),
-    Besides: ("relation",),
+    OtherRelation: ("relation",),
     Count: ("number",),
     **dict.fromkeys((Different, Compare, Closure), ("head", "tail")),
 }

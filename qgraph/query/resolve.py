@@ -20,7 +20,6 @@ from qgraph.query.formula import (
     TRUE,
     And,
     Atom,
-    Besides,
     Closure,
     Compare,
     Count,
@@ -31,6 +30,7 @@ from qgraph.query.formula import (
     Language,
     OneOf,
     Or,
+    OtherRelation,
     Query,
     Term,
     Var,
@@ -103,8 +103,8 @@ def resolve(query: Query, graph: Terms) -> Resolved:
     return Resolved(replace(query, body=body), resolver.universe, notes, resolver.valued)
 
 
-def _speaks(language: str, wanted: str, loosely: bool) -> bool:
-    if not loosely:
+def _matches_language(language: str, wanted: str, by_range: bool) -> bool:
+    if not by_range:
         return language == wanted.lower()
     return bool(language) if wanted == "*" else f"{language}-".startswith(f"{wanted.lower()}-")
 
@@ -153,11 +153,13 @@ class _Resolver:
                 cells = [list(map(self.listed, members, row)) for row in rows]
                 self.universe.listed.update(*cells)
                 return OneOf(members, np.array(cells, np.int64).reshape(-1, len(members)))
-            case Language(term, wanted, loosely, truth):
+            case Language(term, wanted, by_range, truth):
                 literals = (self.graph.literals | self.universe.own).items()
-                ids = [i for key, i in literals if _speaks(key[2], wanted, loosely) == truth]
+                ids = [
+                    i for key, i in literals if _matches_language(key[2], wanted, by_range) == truth
+                ]
                 return OneOf((term,), np.array(ids, np.int64)[:, None])
-            case Besides(relation, excluded):
+            case OtherRelation(relation, excluded):
                 names = self.graph.relations
                 gone = [names.find(name) for name in excluded if self.strictly_has(names, name)]
                 return OneOf((relation,), np.delete(self.graph.relation_terms, gone)[:, None])

@@ -15,7 +15,6 @@ from qgraph.query.formula import (
     MAX_LENGTH,
     And,
     Atom,
-    Besides,
     Closure,
     Compare,
     Count,
@@ -27,6 +26,7 @@ from qgraph.query.formula import (
     Not,
     OneOf,
     Or,
+    OtherRelation,
     Query,
     Term,
     Var,
@@ -153,7 +153,7 @@ _FORMS = {
     Closure: "a closure",
     OneOf: "VALUES, OPTIONAL or a value",
     Language: "a language",
-    Besides: "a negated property set",
+    OtherRelation: "a negated property set",
 }
 
 

@@ -67,8 +67,8 @@ def unbound(variables: Iterable[Var]) -> Formula:
     return OneOf(listed, ((None,) * len(listed),)) if listed else TRUE
 
 
-def levelled(cases: Cases, settled: Set[Var], wanted: Callable[[Var], bool]) -> Cases:
-    """With no difference left in the ``settled`` variables, which no other pattern looks at.
+def padded(cases: Cases, settled: Set[Var], wanted: Callable[[Var], bool]) -> Cases:
+    """Merge the cases that differ only in ``settled`` variables, which no other pattern reads.
 
     Those that are ``wanted`` in the answers get a value for "unbound", and the rest are forgotten.
     """

@@ -91,7 +91,7 @@ def translate(prologue: Any, node: Any, variables: Set[str]) -> Query:
     for name, expr in selected:
         if expr is None and name not in scope:
             raise QueryError(f"SPARQL: no pattern outside FILTER and MINUS binds ?{name.name}")
-    found = cases.levelled(found, in_scope(found), lambda v: patterns.bag or v in wanted)
+    found = cases.padded(found, in_scope(found), lambda v: patterns.bag or v in wanted)
     bound, body = next(iter(found.items()), (frozenset[Var](), FALSE))
     if lacking := ordered(wanted & {*scope, *(name for name, _ in aliases)} - bound):
         body = join(And, [body, cases.unbound(lacking)])

@@ -45,7 +45,7 @@ def unsupported(what: str, advice: str = "") -> QueryError:
     return QueryError(f"SPARQL: {what} is not supported" + (f": {advice}" if advice else ""))
 
 
-class _Watched(str):
+class _Tracked(str):
     """Remembers how far it was read: pyparsing backtracks, then blames the start of the clause."""
 
     furthest = 0
@@ -70,12 +70,12 @@ def read(text: str) -> tuple[Any, Any, set[str]]:
     source, variables = _scan(_ESCAPE.sub(_unescape, text))
     grammar = _grammar()
     # If the respelt text fails, a second try on the text's own columns finds the place to blame.
-    watched = _Watched(_TOKEN.sub(_without_negative_decimal, source))
+    tracked = _Tracked(_TOKEN.sub(_without_negative_decimal, source))
     with _PARSING:
         limit = sys.getrecursionlimit()
         sys.setrecursionlimit(limit + _FRAMES)
         try:
-            for attempt in _respelt(source), watched:
+            for attempt in _respelt(source), tracked:
                 try:
                     prologue, query = grammar.parse_string(attempt, parse_all=True)
                     break
@@ -84,10 +84,10 @@ def read(text: str) -> tuple[Any, Any, set[str]]:
                 except Exception:  # rdflib's parse actions raise more than pyparsing's own error
                     continue
             else:
-                raise QueryError(_describe(text, min(watched.furthest, len(source.rstrip()))))
+                raise QueryError(_describe(text, min(tracked.furthest, len(source.rstrip()))))
         finally:
             sys.setrecursionlimit(limit)
-    if attempt is watched:  # only ``?a -1`` and the like read once the sign is an operator
+    if attempt is tracked:  # only ``?a -1`` and the like read once the sign is an operator
         raise unsupported("arithmetic")
     return prologue, query, variables
 

@@ -16,7 +16,6 @@ from qgraph.query.formula import (
     TRUE,
     And,
     Atom,
-    Besides,
     Closure,
     Compare,
     Formula,
@@ -24,6 +23,7 @@ from qgraph.query.formula import (
     Not,
     OneOf,
     Or,
+    OtherRelation,
     Query,
     Term,
     Var,
@@ -80,11 +80,11 @@ class Translator:
         self.wanted: Callable[[Var], bool] = lambda variable: False
         self.atoms, self.bag = 0.0, False
 
-    def levelled(self, found: Cases, node: Any) -> Cases:
+    def padded(self, found: Cases, node: Any) -> Cases:
         """The cases of ``node``, as few as the variables that stand nowhere else allow."""
         own = mentions(node)
         settled = {v for v in in_scope(found) if own[v] == self.uses.get(v, 0)}
-        return cases.levelled(found, settled, lambda v: self.bag or self.wanted(v))
+        return cases.padded(found, settled, lambda v: self.bag or self.wanted(v))
 
     def union(self, branches: list[Cases], node: Any = None) -> Cases:
         if len(branches) == 1:
@@ -92,9 +92,9 @@ class Translator:
         if self.bag:
             tag = next(self.tags)
             branches = [both(b, _case(OneOf((tag,), ((i,),)))) for i, b in enumerate(branches)]
-        return self.levelled(gather(case for branch in branches for case in branch.items()), node)
+        return self.padded(gather(case for branch in branches for case in branch.items()), node)
 
-    def unordered(self, translate: Callable[[], Cases]) -> Cases:
+    def existentially(self, translate: Callable[[], Cases]) -> Cases:
         """A pattern of which it only matters whether it holds."""
         before = self.bag, self.wanted
         self.bag, self.wanted = False, lambda variable: False
@@ -154,7 +154,7 @@ class Translator:
         return found, filters
 
     def minus(self, left: Cases, node: Any, outer: Domain) -> Cases:
-        right = self.unordered(partial(self.group, node, _NONE))
+        right = self.existentially(partial(self.group, node, _NONE))
         shared = in_scope(left) & in_scope(right)
         if outer and (not shared or outer & mentions(node).keys()):
             raise unsupported(  # engines disagree on whether outer variables count as shared
@@ -181,7 +181,7 @@ class Translator:
             )
             absent = _negate(_known(closed(found.values(), domain | outer)))
             every = [*((bound | domain, f) for bound, f in found.items()), (domain, absent)]
-            return self.levelled(gather(every), node)
+            return self.padded(gather(every), node)
 
         return extend(left, mentions(node).keys(), options)
 
@@ -201,9 +201,7 @@ class Translator:
                 v: self.term(c) for v, c in zip(variables, cells, strict=True) if type(c) is not str
             }
             found.setdefault((*given, *tags), []).append((*given.values(), *[number] * self.bag))
-        return self.levelled(
-            {frozenset(v): OneOf(v, tuple(rows)) for v, rows in found.items()}, node
-        )
+        return self.padded({frozenset(v): OneOf(v, tuple(rows)) for v, rows in found.items()}, node)
 
     def bind(self, left: Cases, variable: Var, node: Any, outer: Domain) -> Cases:
         """``(term AS ?variable)``."""
@@ -231,7 +229,7 @@ class Translator:
                 return inner(node.expr, truth=not truth)
             case "Builtin_EXISTS" | "Builtin_NOTEXISTS":
                 found = closed(
-                    self.unordered(partial(self.group, node.graph, visible)).values(), visible
+                    self.existentially(partial(self.group, node.graph, visible)).values(), visible
                 )
                 return found if (kind == "Builtin_EXISTS") == truth else _negate(found)
             case "Builtin_BOUND":
@@ -259,7 +257,7 @@ class Translator:
         return found if free(found).keys() <= visible else FALSE
 
     def language(
-        self, tagged: Any, wanted: Any, visible: Domain, loosely: bool, truth: bool
+        self, tagged: Any, wanted: Any, visible: Domain, by_range: bool, truth: bool
     ) -> Formula:
         tagged, language = unwrap(tagged), self.term(unwrap(wanted))
         if kind_of(tagged) != "Builtin_LANG" or not (
@@ -268,7 +266,7 @@ class Translator:
             raise refusal("Builtin_LANG")
         if not isinstance(variable := self.term(unwrap(tagged.arg)), Var):
             raise unsupported("LANG of a constant")
-        return Language(variable, str(language), loosely, truth) if variable in visible else FALSE
+        return Language(variable, str(language), by_range, truth) if variable in visible else FALSE
 
     def path(self, node: Any, head: Term, tail: Term) -> Cases:
         match kind := kind_of(node):
@@ -285,14 +283,14 @@ class Translator:
                 ends = next(self.tags), next(self.tags)
                 once = node.mod == "?"
                 between = (head, tail) if once else ends
-                steps = self.unordered(partial(self.path, node.part, *between)).values()
+                steps = self.existentially(partial(self.path, node.part, *between)).values()
                 move = closed(steps, {end for end in between if isinstance(end, Var)})
                 repeated = Closure(ends, FALSE if once else move, head, tail, int(node.mod == "+"))
                 return _case(Or((repeated, move)) if once else repeated)
             case "PathElt":
                 return self.path(node.part, head, tail)
             case "PathNegatedPropertySet":
-                return self.union(self.besides(list(node.part or ()), head, tail))
+                return self.union(self.negated_set(list(node.part or ()), head, tail))
             case "URIRef" | "pname" | "Variable":
                 return _case(self.atom(self.term(node), head, tail))
         raise refusal(kind)
@@ -307,7 +305,7 @@ class Translator:
         self.count(1)
         return Atom(relation, head, tail)
 
-    def besides(self, listed: list[Any], head: Term, tail: Term) -> list[Cases]:
+    def negated_set(self, listed: list[Any], head: Term, tail: Term) -> list[Cases]:
         """``!(a|^b)`` is any other relation forwards, or any other backwards."""
         excluded: dict[bool, list[str]] = {} if listed else {False: []}
         for before, node in zip([None, *listed], listed, strict=False):
@@ -317,7 +315,7 @@ class Translator:
         for inverse, names in excluded.items():
             relation = next(self.tags)
             atom = self.atom(relation, *((tail, head) if inverse else (head, tail)))
-            branches.append(_case(And((atom, Besides(relation, tuple(names))))))
+            branches.append(_case(And((atom, OtherRelation(relation, tuple(names))))))
         return branches
 
     def name(self, node: Any) -> str:
