@@ -7,6 +7,8 @@ dependencies:
   - pytorch_geometric>=2.7
   - pytorch_scatter
   - numpy>=1.26
+  - numba>=0.60
+  - python-duckdb>=1.2
   - networkx>=3.2
   - lark>=1.2.2
   - pyarrow>=17

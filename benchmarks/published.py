@@ -2,6 +2,15 @@
 
 NELL, FB237, FB15K = "NELL-betae", "FB15k-237-betae", "FB15k-betae"
 
+# A method, what it learns from, and Avg_e / Avg_n on each graph. docs/results.md has the sources.
+BEST = [
+    ("Var2Vec", "training facts", "30.1 / 7.5", "23.4 / 6.4", "51.0 / 18.9"),
+    ("LMPNN", "training queries", "30.1 / 7.9", "24.1 / 7.8", ""),
+    ("GNN-QE", "training queries", "28.9", "26.8", "72.8"),
+    ("QTO", "training facts", "", "33.5", "74.1"),
+    ("UltraQuery", "FB15k-237's training queries", "", "", "76.4 / 56.7"),
+]
+
 # MRR from Wang, Chen and Cuenca Grau (2023), at dim 2000: Avg_e, Avg_n, then each pattern.
 TABLE_3 = {
     (NELL, "var2vec"): "30.1 7.5 60.8 18.0 11.9 42.2 52.2 22.7 30.9 19.2 12.2 6.8 8.8 10.6 5.4 5.9",

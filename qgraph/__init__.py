@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from qgraph.query.batch import QueryBatch
     from qgraph.training.pipeline import train
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __getattr__, __dir__, __all__ = lazy_names(
     __name__,
     {

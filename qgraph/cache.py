@@ -5,14 +5,16 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor
 
-_FIRST_MB = 32
+from qgraph.tensors import block_rows, large_empty
+
+_FIRST_MB = 512
 
 
 class RowCache:
     """Maps integer keys to rows ``[width]``, in at most ``megabytes`` (but at least one row).
 
-    When it is full it starts again empty. Queries arrive sorted by relation, so old rows are
-    rarely wanted again, and new rows lie together where one product can write them.
+    It is a ring: new rows lie together, where one product can write them, and replace the oldest.
+    Queries arrive sorted by relation, so those are rarely wanted again.
 
     Attributes:
         rows: ``[at most capacity, width]``. It grows as it is needed.
@@ -20,36 +22,61 @@ class RowCache:
     """
 
     def __init__(
-        self, fill: Callable[[Tensor, Tensor], object], like: Tensor, width: int, megabytes: float
+        self,
+        fill: Callable[[Tensor, Tensor], object],
+        like: Tensor,
+        width: int,
+        megabytes: float | None = None,
     ) -> None:
-        """``fill(keys, out)`` writes the rows ``[n, width]`` of ``keys`` ``[n]``."""
+        """``fill(keys, out)`` writes the rows ``[n, width]`` of ``keys`` ``[n]``.
+
+        The default bound is 512 MB, or on a GPU a sixteenth of its memory.
+        """
+        if megabytes is None:
+            gpu = torch.cuda.get_device_properties(like.device) if like.is_cuda else None
+            megabytes = gpu.total_memory / 2**24 if gpu else _FIRST_MB
         self.fill, self.width = fill, width
         self.capacity = max(int(min(megabytes, 2**30) * 2**20) // (width * like.element_size()), 1)
         self.rows = like.new_empty(0, width)
-        self.batch = max(min(2**25 // width, 512), 1)
+        self.batch = (
+            max(min(2**25 // width, 512), 1) if like.is_cpu else block_rows(width, like.device)
+        )
         self.slots: dict[int, int] = {}
-        self.computed = 0
+        self.keys: dict[int, int] = {}  # by slot
+        self.next = self.computed = 0
 
     def fetch(self, keys: Tensor) -> Tensor:
         """Where in ``rows`` each of ``keys`` lies until the next call. They must fit together."""
         wanted = keys.flatten().tolist()
-        distinct = sorted(set(wanted))
-        missing = [key for key in distinct if key not in self.slots]
-        if len(self.slots) + len(missing) > self.capacity:
-            self.slots, missing = {}, distinct
-        if (needed := len(self.slots) + len(missing)) > len(self.rows):
-            least = _FIRST_MB * 2**20 // (self.width * self.rows.element_size())
-            rows = self.rows.new_empty(min(max(8 * needed, least), self.capacity), self.width)
-            rows[: len(self.slots)] = self.rows[: len(self.slots)]
-            self.rows = rows
+        missing = self._make_room(sorted(set(wanted)))
         parts = -(-len(missing) // self.batch)
         for part in range(parts):
             new = missing[part * len(missing) // parts : (part + 1) * len(missing) // parts]
-            start, stop = len(self.slots), len(self.slots) + len(new)
-            self.fill(keys.new_tensor(new), self.rows[start:stop])
-            self.slots.update(zip(new, range(start, stop), strict=True))
+            slots = range(self.next, self.next + len(new))
+            self.fill(keys.new_tensor(new), self.rows[slots.start : slots.stop])
+            self.slots.update(zip(new, slots, strict=True))
+            self.keys.update(zip(slots, new, strict=True))
+            self.next = slots.stop
         self.computed += len(missing)
         return keys.new_tensor([self.slots[key] for key in wanted]).view(keys.shape)
+
+    def _make_room(self, keys: list[int]) -> list[int]:
+        """Free a slot from ``next`` on for each of ``keys`` that has none then, and give those."""
+        while True:
+            missing = [key for key in keys if key not in self.slots]
+            if self.next + len(missing) > self.capacity:
+                self.next = 0
+            stop = self.next + len(missing)
+            if not (taken := [slot for slot in range(self.next, stop) if slot in self.keys]):
+                break
+            for slot in taken:
+                del self.slots[self.keys.pop(slot)]
+        if stop > len(self.rows):
+            least = _FIRST_MB * 2**20 // (self.width * self.rows.element_size())
+            rows = large_empty(self.rows, min(max(4 * stop, least), self.capacity), self.width)
+            rows[: len(self.rows)] = self.rows
+            self.rows = rows
+        return missing
 
     def tiles(self, keys: Tensor) -> Iterator[tuple[slice, slice, Tensor]]:
         """Cover ``keys`` ``[n, k]`` with tiles that fit: (their rows, their columns, slots)."""

@@ -3,10 +3,16 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import timedelta
+from typing import NamedTuple
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
+
+from qgraph.errors import QGraphError
+
+_LONGEST_DOWNLOAD = timedelta(hours=24)
 
 
 def rank() -> int:
@@ -17,27 +23,48 @@ def world_size() -> int:
     return dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
 
 
+def own_device(device: str) -> str:
+    """This process's GPU, counted from the one that ``device`` names, or else ``device``."""
+    if device == "auto" and torch.cuda.is_available():
+        device = "cuda"
+    kind, _, first = device.partition(":")
+    if kind != "cuda" or not (first or "0").isdecimal():
+        return device
+    start, processes = int(first or 0), int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    if start + processes > torch.cuda.device_count():
+        raise QGraphError(
+            f"{processes} processes need a GPU each from cuda:{start} on, "
+            f"and this machine has {torch.cuda.device_count()}"
+        )
+    return f"cuda:{start + int(os.environ.get('LOCAL_RANK', 0))}"
+
+
 @contextmanager
 def joined(device: str) -> Iterator[str]:
     """Join the group that ``torchrun`` describes, if any. Gives this process's own device."""
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
         yield device
         return
-    if device == "cuda" or (device == "auto" and torch.cuda.is_available()):
-        device = f"cuda:{os.environ['LOCAL_RANK']}"
-    if device.startswith("cuda"):
+    if (device := own_device(device)).startswith("cuda"):
         torch.cuda.set_device(device)
-    stdout = os.dup(1)  # gloo in torch 2.8 greets on standard output, which is for results
-    os.dup2(2, 1)
-    try:
+    with _quietly():
         dist.init_process_group("nccl" if device.startswith("cuda") else "gloo")
-    finally:
-        os.dup2(stdout, 1)
-        os.close(stdout)
     try:
         yield device
     finally:
         dist.destroy_process_group()
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Gloo in torch 2.8 greets on standard output, which is for results."""
+    stdout = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        os.dup2(stdout, 1)
+        os.close(stdout)
 
 
 def add_up(*tensors: Tensor) -> None:
@@ -54,6 +81,14 @@ def share(*tensors: Tensor) -> None:
             dist.broadcast(tensor, 0)
 
 
+def agreed(value: float, device: torch.device) -> float:
+    """The first process's ``value``, such as a reading of its clock."""
+    if world_size() == 1:
+        return value
+    share(sent := torch.tensor([value], dtype=torch.float64, device=device))
+    return float(sent)
+
+
 def own_part(count: int) -> slice:
     """This process's share of ``count`` items. The shares cover them with no repeats."""
     return slice(count * rank() // world_size(), count * (rank() + 1) // world_size())
@@ -61,10 +96,77 @@ def own_part(count: int) -> slice:
 
 @contextmanager
 def first_goes_first() -> Iterator[None]:
-    """Let each machine's first process download or unpack before the others look."""
-    waits = world_size() > 1 and os.environ.get("LOCAL_RANK", "0") != "0"
-    if waits:
-        dist.barrier()
+    """Let each machine's first process download or unpack before the others look.
+
+    They wait in a group of their own, since NCCL gives up after ten minutes.
+    """
+    if world_size() == 1:
+        yield
+        return
+    with _quietly():
+        patient = dist.new_group(backend="gloo", timeout=_LONGEST_DOWNLOAD)
+    if waits := os.environ.get("LOCAL_RANK", "0") != "0":
+        dist.barrier(patient)
     yield
-    if world_size() > 1 and not waits:
-        dist.barrier()
+    if not waits:
+        dist.barrier(patient)
+
+
+class Shard(NamedTuple):
+    """One of ``size`` processes at one job. It owns every ``size``-th id from ``rank`` on."""
+
+    rank: int
+    size: int
+
+    @classmethod
+    def current(cls) -> "Shard":
+        return cls(rank(), world_size())
+
+    @property
+    def ids(self) -> slice:
+        return slice(self.rank, None, self.size)
+
+    def owned(self, ids: Tensor) -> Tensor | slice:
+        """The positions of its own among ``ids`` ``[n]``."""
+        return (ids % self.size == self.rank).nonzero()[:, 0] if self.size > 1 else slice(None)
+
+    def add_up(self, *tensors: Tensor) -> None:
+        """Replace each of the contiguous ``tensors`` with its sum over all, in one exchange."""
+        if self.size > 1:
+            add_up(flat := torch.cat([tensor.view(-1) for tensor in tensors]))
+            for tensor, part in zip(tensors, flat.split([t.numel() for t in tensors]), strict=True):
+                tensor.view(-1).copy_(part)
+
+    def total(self, value: Tensor) -> Tensor:
+        """The sum of ``value`` over all."""
+        self.add_up(value := value.clone())
+        return value
+
+    def rows(self, table: Tensor, ids: Tensor) -> Tensor:
+        """The rows ``ids`` ``[n]`` of ``table``, each as its owner has it."""
+        rows = table.index_select(0, ids)
+        if self.size > 1:
+            add_up(rows.mul_((ids % self.size == self.rank)[:, None]))
+        return rows
+
+    def synchronise(self, table: Tensor) -> None:
+        """Bring all rows of ``table`` up to date from their owners."""
+        for owner in range(self.size if self.size > 1 else 0):
+            for rows in table[owner :: self.size].split(2**16):
+                dist.broadcast(sent := rows.contiguous(), owner)
+                rows.copy_(sent)
+
+    def softmax_(self, scores: Tensor, total: Tensor) -> Tensor:
+        """In place, its columns ``[n, m]`` of the whole softmax, times ``total`` ``[n]``."""
+        best = scores.amax(1) if self.size > 1 and scores.shape[1] else None
+        torch.softmax(scores, 1, out=scores)  # type: ignore[call-overload]
+        if self.size > 1:
+            masses = total.new_zeros(self.size, len(total))
+            masses[self.rank] = -torch.inf if best is None else best - scores.amax(1).log()
+            add_up(masses)
+            total = total * masses.softmax(0)[self.rank]
+        return scores.mul_(total[:, None])
+
+
+ALONE = Shard(0, 1)
+"""Does all the work itself, whatever processes there are."""

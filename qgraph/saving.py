@@ -23,6 +23,8 @@ from qgraph.weights import Weights
 
 Tensors = dict[str, Tensor]
 
+_EARLIER_HIDDEN = 32, 24  # in formats 1 and 2
+
 
 def scorer_name(predictor: object) -> str | None:
     """The name in ``SCORERS`` from which ``predictor`` can be built again, if there is one."""
@@ -48,6 +50,7 @@ def take_apart(
         "scorer_options": vars(weights.tables("saving").scorer),
         "messages": list(weights.messages),
         "sources": list(weights.calibrator.sources),
+        "hidden": weights.calibrator.hidden,
         "entities": {"names": names.entities.names, "labels": names.entities.labels},
         "relations": {"names": names.relations.names, "labels": names.relations.labels},
     }
@@ -70,11 +73,18 @@ def _from_format_1(manifest: dict[str, Any], tensors: Tensors, relations: int) -
     rules = {"keys": old.pop("rule_keys"), "confidence": old.pop("rule_confidence")}
     rules |= {"width": torch.tensor(relations), "additive": torch.tensor(True)}
     links = Links(**rules) if manifest["linked"] else Links()
-    calibrator = Calibrator([Roles(), Softmax(), links], relations)
+    calibrator = Calibrator([Roles(), Softmax(), links], relations, _EARLIER_HIDDEN)
     calibrator.inherit((k.replace("link_term", "pair_terms.links"), v) for k, v in old.items())
     weights = Weights(torch.nn.Module(), {}, calibrator)
     tensors |= weights.state_dict()
     manifest["sources"] = list(calibrator.sources)
+
+
+def _from_format_2(manifest: dict[str, Any], tensors: Tensors) -> None:
+    """Its source of scores has another name today."""
+    manifest["sources"] = [{"embedding": "probed"}.get(name, name) for name in manifest["sources"]]
+    for name in _under(old := "calibrator.sources.embedding.", tensors):
+        tensors[f"calibrator.sources.probed.{name}"] = tensors.pop(old + name)
 
 
 def put_together(manifest: dict[str, Any], tensors: Tensors) -> tuple[KnowledgeGraph, Weights]:
@@ -92,6 +102,8 @@ def put_together(manifest: dict[str, Any], tensors: Tensors) -> tuple[KnowledgeG
         graph = replace(graph, values=Values(packed, manifest["values"]))
     if manifest["qgraph_format"] == 1:
         _from_format_1(manifest, tensors, names.num_relations)
+    if manifest["qgraph_format"] == 2:
+        _from_format_2(manifest, tensors)
     if manifest["scorer"] not in SCORERS:
         raise ModelError(
             f"the model needs the scorer {manifest['scorer']!r}: add it to SCORERS first"
@@ -102,11 +114,12 @@ def put_together(manifest: dict[str, Any], tensors: Tensors) -> tuple[KnowledgeG
     sources = (
         SOURCES[s](**_under(f"calibrator.sources.{s}.", tensors)) for s in manifest["sources"]
     )
+    hidden, prior = tuple(manifest.get("hidden", _EARLIER_HIDDEN)), tensors.get("prior.predicts")
     weights = Weights(
         LinkPredictor(scorer, *tables),
         {name: MessageFunction(MESSAGES[name], dim) for name in manifest["messages"]},
-        Calibrator(sources, names.num_relations),
-        Calibrator.blank(len(tensors["prior.predicts"])) if "prior.predicts" in tensors else None,
+        Calibrator(sources, names.num_relations, hidden),
+        None if prior is None else Calibrator.blank(len(prior), hidden),
     )
     weights.entity_changes = tensors["entity_changes"]
     weights.relation_changes = tensors["relation_changes"]

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -39,6 +40,14 @@ def dot_all(queries: Tensor, table: Tensor, out: Tensor) -> Tensor:
     torch.bmm(queries.expand(len(tiles), -1, -1), tiles.mT, out=results)
     torch.mm(queries, table[whole:].T, out=out[:, whole:])
     return out
+
+
+def large_empty(like: Tensor, rows: int, width: int) -> Tensor:
+    """``like.new_empty(rows, width)``. On the host NumPy asks for huge pages, which fault less."""
+    if not like.is_cpu:
+        return like.new_empty(rows, width)
+    memory = torch.from_numpy(np.empty(rows * width * like.element_size() + 64, np.uint8))
+    return memory[-memory.data_ptr() % 64 :][: len(memory) - 64].view(like.dtype).view(rows, width)
 
 
 def block_rows(num_entities: int, device: torch.device) -> int:

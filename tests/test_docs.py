@@ -96,3 +96,18 @@ def test_a_model_of_format_1_opens_whole():
     for row in saved:
         scores = model.score(row["query"], row["method"], **row["options"])[0]
         assert scores.tolist() == pytest.approx(row["scores"], rel=1e-3, abs=1e-7)
+
+
+def test_a_model_of_format_2_opens_whole(tmp_path):
+    """The folder and its scores were written by version 0.3.0, and must never be rewritten."""
+    folder = ROOT / "tests" / "format-2"
+    (old := qgraph.Model.load(folder, "cpu")).save(tmp_path)
+    saved, options = json.loads((folder / "scores.json").read_text()), {"k": 12, "prune": 0}
+    for model in (old, qgraph.Model.load(tmp_path, "cpu")):
+        for method, rows in saved.items():
+            for query, expected in rows.items():
+                scores = model.score(query, method, **options if method == "propagate" else {})
+                assert scores[0].tolist() == pytest.approx(expected, rel=1e-3, abs=1e-5)
+    newer = old.update(add=[("e1", "r9", f"new{i}") for i in range(12)])
+    assert newer.ask("?x : r9(?x, new3)")[0].entity == "e1" and len(newer.audit(top=2)) == 2
+    assert old.transfer([("a", "r0", "b")]).ask("?x : r0(a, ?x)")[0].entity == "b"

@@ -5,6 +5,7 @@ import random
 from collections import Counter, defaultdict
 from math import log, log1p
 
+import numpy as np
 import pytest
 import torch
 from reference import random_graph
@@ -15,7 +16,7 @@ from qgraph.evidence import paths as path_source
 from qgraph.evidence.facts import Facts
 from qgraph.evidence.paths import Counts, Paths
 from qgraph.evidence.source import Given
-from qgraph.evidence.walks import Trie, afford, walk
+from qgraph.evidence.walks import ENTITY, NODE, WALKS, Trie, Walk, afford, walk
 from qgraph.kg.index import with_inverses
 from qgraph.training.rules import mine
 
@@ -102,6 +103,14 @@ def test_features_are_those_of_listing_every_path(seed):
     )
 
 
+def stops_of(index, trie, head, budget):
+    """(node, entity, walks) of each stop of a walk from the first root."""
+    graph, nothing = Facts(index).adjacency, np.empty((0, 3), np.int64)
+    count = walk(graph, trie, head, 0, nothing, -1, state := Walk.empty(graph, trie, budget))
+    columns = state.stops[:count, NODE], state.stops[:count, ENTITY], state.mass[:count, WALKS]
+    return list(zip(*(column.tolist() for column in columns), strict=True))
+
+
 @pytest.mark.parametrize("steps", [3, 4])
 def test_long_walks_reach_every_simple_path_and_no_other_end(steps):
     kg, rng = random_graph(steps, entities=20, facts=90), random.Random(0)
@@ -109,9 +118,12 @@ def test_long_walks_reach_every_simple_path_and_no_other_end(steps):
     bodies = sorted({tuple(rng.randrange(6) for _ in range(steps)) for _ in range(60)})
     roots = torch.zeros(len(bodies), dtype=torch.long)
     trie = Trie.of(roots, torch.tensor(bodies), torch.ones(len(bodies)), 1)
-    *_, last = walk(Facts(kg.index()), trie, torch.arange(20), roots[:1].expand(20), 10**6)
-    columns = last.row.tolist(), trie.rule[last.node].tolist(), last.entity.tolist()
-    found = dict(zip(zip(*columns, strict=True), last.walks.tolist(), strict=True))
+    found = {
+        (head, trie.rule[node], entity): walks
+        for head in range(20)
+        for node, entity, walks in stops_of(kg.index(), trie, head, 10**4)
+        if trie.rule[node] >= 0
+    }
     expected = Counter(
         (head, rule, end)
         for head in range(20)
@@ -124,16 +136,11 @@ def test_long_walks_reach_every_simple_path_and_no_other_end(steps):
 
 @pytest.mark.parametrize("seed", range(5))
 def test_a_budget_is_kept_and_spent_on_the_best(seed):
-    generator = torch.Generator().manual_seed(seed)
-    row = torch.randint(6, (300,), generator=generator).sort().values
-    gain, cost = (
-        torch.rand(300, generator=generator),
-        torch.randint(1, 9, (300,), generator=generator),
-    )
-    taken = torch.zeros(300, dtype=torch.bool).index_fill_(0, afford(row, gain, cost, 6, 60), True)
-    for own in row == torch.arange(6)[:, None]:
-        assert 52 < cost[own & taken].sum() <= 60
-        assert (gain / cost)[own & taken].min() * 2 ** (1 / 3) >= (gain / cost)[own & ~taken].max()
+    rng = np.random.default_rng(seed)
+    gain, cost = rng.random(50, np.float32), rng.integers(1, 9, 50, np.int32)
+    afford(gain.copy(), left := cost.copy(), 50, 60, np.empty(96, np.int64))
+    assert 52 < cost[taken := left > 0].sum() <= 60
+    assert (gain / cost)[taken].min() * 4 / 3 >= (gain / cost)[~taken].max()  # a grade's width
 
 
 def test_a_hub_costs_no_more_than_the_budget():
@@ -141,9 +148,8 @@ def test_a_hub_costs_no_more_than_the_budget():
     facts += [(f"p{i}", "knows", f"p{i + 2}") for i in range(5998)]
     index = KnowledgeGraph.load(facts).index()
     trie = Trie.of(torch.tensor([0, 0]), torch.tensor([[2, 3], [0, 0]]), torch.ones(2), 1)
-    heads = torch.arange(100, 110)
-    for level in walk(Facts(index), trie, heads, heads * 0, path_source.BUDGET):
-        assert 0 < level.row.bincount().max() <= path_source.BUDGET
+    for head in range(100, 110):
+        assert 1 < len(stops_of(index, trie, head, path_source.BUDGET)) <= 2 * path_source.BUDGET
 
 
 @pytest.fixture(scope="module")

@@ -10,6 +10,7 @@ from torch.nn.functional import cross_entropy
 
 import qgraph
 from qgraph import KnowledgeGraph, Model, ModelError, QGraphError
+from qgraph.distributed import ALONE
 from qgraph.evidence.edges import LearnedEdges
 from qgraph.evidence.facts import Facts
 from qgraph.evidence.source import Given
@@ -19,7 +20,8 @@ from qgraph.nn.predictor import LinkPredictor
 from qgraph.nn.scorers import SCORERS
 from qgraph.training.batches import Batches
 from qgraph.training.examples import collect
-from qgraph.training.predictor import Trainer, gradients
+from qgraph.training.gradients import gradients
+from qgraph.training.predictor import Trainer
 from qgraph.training.settings import Settings
 
 QUERY = "?l : borders(Germany, ?c) and speaks(?c, ?l) and not uses(?c, Euro)"
@@ -72,9 +74,9 @@ def test_the_trainers_gradient_is_autograds_on_the_plain_loss(name):
         random_graph(0).index(),
         Settings(name, 8, n3=0.05, relation_loss=2),
     )
-    (batch,) = Batches(index, 1000, 0).epoch(0)
+    (batch,) = Batches(index, 1000, 0, ALONE).epoch(0)
     with torch.no_grad():
-        _, *found = gradients(LinkPredictor(scorer, *tables()), batch, settings)
+        _, *found = gradients(LinkPredictor(scorer, *tables()), batch, settings, ALONE)
 
     e, r = (table.requires_grad_() for table in tables())
     heads, relations, tails = with_inverses(random_graph(0).train).T
@@ -83,22 +85,22 @@ def test_the_trainers_gradient_is_autograds_on_the_plain_loss(name):
     )
     for vectors in (e[heads], r[relations], e[tails]):
         loss += 0.05 * vectors.view(len(heads), scorer.components, -1).norm(dim=1).pow(3).sum()
-    sizes = batch.row.bincount()
-    drawn = batch.tails[sizes.cumsum(0) - sizes]
-    scores = scorer.match_relations(e[batch.heads], e[drawn], r)
-    loss += 2 * cross_entropy(scores, batch.relations, reduction="none") @ sizes.float()
+    rows = batch.rows
+    scores = scorer.match_relations(e[rows.heads], e[rows.partners], r)
+    loss += (
+        2 * cross_entropy(scores, rows.relations, reduction="none") @ rows.row.bincount().float()
+    )
     torch.testing.assert_close(found, list(torch.autograd.grad(loss, [e, r])), atol=1e-3, rtol=1e-3)
 
 
 def test_an_epoch_has_each_fact_once_and_an_unbiased_softmax():
     kg = KnowledgeGraph.load("countries")
     facts, totals = [], []
-    for batch in Batches(kg.index(), 8, 60).epoch(0):
-        ids = batch.candidates
+    for rows, _, correction, *_ in Batches(kg.index(), 8, 60, ALONE).epoch(0):
         facts += torch.stack(
-            [ids[batch.heads[batch.row]], batch.relations[batch.row], ids[batch.tails]], 1
+            [rows.heads[rows.row], rows.relations[rows.row], rows.tails], 1
         ).tolist()
-        totals.append(batch.correction.exp().sum())
+        totals.append(correction.exp().sum())
     assert sorted(facts) == sorted(with_inverses(kg.train).tolist())
     assert float(torch.stack(totals).mean()) == pytest.approx(908, rel=0.03)
 

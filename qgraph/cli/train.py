@@ -22,6 +22,9 @@ def train(
     overwrite: Annotated[bool, Option("--overwrite", help="Replace a model in --out.")] = False,
     scorer: Annotated[str, Option(help="complex, distmult, transe, rotate or quate.")] = "complex",
     dim: Annotated[int, Option(help="Real numbers in a vector.")] = 256,
+    minutes: Annotated[
+        float | None, Option(help="Train for about this long, and choose the settings to suit.")
+    ] = None,
     epochs: Annotated[int | None, Option(help=f"The most epochs. {BY_DATA}")] = None,
     seed: int = 0,
     device: Device = "auto",
@@ -40,7 +43,10 @@ def train(
     folder = out or Path(f"{Path(data).resolve().name.split('.')[0]}-model")
     settings = given(scorer=scorer, dim=dim, epochs=epochs, seed=seed, negatives=negatives, n3=n3)
     settings |= given(
-        batch_size=batch_size, learning_rate=learning_rate, relation_loss=relation_loss
+        minutes=minutes,
+        batch_size=batch_size,
+        learning_rate=learning_rate,
+        relation_loss=relation_loss,
     )
     with distributed.joined(device) as device:
         with distributed.first_goes_first():

@@ -15,6 +15,7 @@ from torch import Tensor
 from qgraph.engine.family import Family, concatenate
 from qgraph.engine.plan import Kind, Step
 from qgraph.nn.logic import Logic
+from qgraph.tensors import large_empty
 
 V = TypeVar("V")
 
@@ -85,7 +86,7 @@ class Scratch:
         if self.used == len(self.buffers):
             self.buffers.append(self.like.new_empty(0, self.width))
         if self.buffers[self.used].shape[0] < rows:
-            self.buffers[self.used] = self.like.new_empty(rows, self.width)
+            self.buffers[self.used] = large_empty(self.like, rows, self.width)
         self.used += 1
         return self.buffers[self.used - 1][:rows]
 

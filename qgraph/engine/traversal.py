@@ -97,6 +97,10 @@ class Traversal(Fuzzy):
         if size > self.k:
             size = max(min(size, int(values.count_nonzero(1).max())), 1)
         best = self.strongest(values, senders, size)
+        if senders and self.prune:  # the first stands in for those that are too weak to send
+            strength = values.gather(1, best)
+            weak = strength < self.prune * strength.amax(1, keepdim=True)
+            best = torch.where(weak, best[:, :1], best)
         if self.found and family.step in self.found:
             return torch.cat([best, self.found[family.step].expand(len(best), -1)], 1)
         return best

@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor, nn
 
-from qgraph.evidence.embedding import Embedding, Scores, Softmax
+from qgraph.evidence.embedding import Embedding, ProbedEmbedding, Scores, Softmax
 from qgraph.evidence.links import Links
 from qgraph.evidence.paths import Paths
 from qgraph.evidence.popularity import Popularity
@@ -15,11 +15,13 @@ from qgraph.evidence.source import Given, Pairs, Source
 from qgraph.evidence.terms import Gain, Term
 
 SOURCES: dict[str, type[Source]] = {
-    source.name: source for source in (Roles, Popularity, Embedding, Softmax, Links, Paths)
+    source.name: source
+    for source in (Roles, Popularity, Embedding, ProbedEmbedding, Softmax, Links, Paths)
 }
 """In the order of their features. A calibrator has roles, and at most one source of scores."""
 
 _CONTEXT = 5
+_HIDDEN = 16, 16  # twice as many gain nothing on validation facts
 
 
 class Tails(Protocol):
@@ -54,38 +56,42 @@ class Calibrator(nn.Module):
 
     Attributes:
         sources: By name, as in ``SOURCES``.
+        hidden: The hidden units of a plain term, and of one that can only rise.
         predicts: ``[relations]``, false for a relation that has too few facts to be predicted.
     """
 
     predicts: Tensor
 
-    def __init__(self, sources: Iterable[Source], num_relations: int) -> None:
+    def __init__(
+        self, sources: Iterable[Source], num_relations: int, hidden: tuple[int, int] = _HIDDEN
+    ) -> None:
         super().__init__()
+        self.hidden, sizes = hidden, (num_relations, hidden[0])
         given = {source.name: source for source in sources}
         self.sources = nn.ModuleDict({name: given[name] for name in SOURCES if name in given})
         self.register_buffer("predicts", torch.ones(num_relations, dtype=torch.bool))
         self.entity_features = [name for source in self for name in source.entity_features]
         row_features = self.scores.row_features if self.scores else ()
-        self.tail_term = Term(len(self.entity_features), 2, num_relations)
+        self.tail_term = Term(len(self.entity_features), 2, *sizes)
         self.row_term = None
         if row_features:
-            self.row_term = Term(len(row_features) + len(self.entity_features), 2, num_relations)
+            self.row_term = Term(len(row_features) + len(self.entity_features), 2, *sizes)
         self.shared = nn.Parameter(torch.zeros(2))  # the log of the slope, and a shift
         self.relations = nn.Parameter(torch.zeros(num_relations, 2))
         self.pair_terms = nn.ModuleDict()
         for source in self:
             if inputs := len(source.pair_features):
                 self.pair_terms[source.name] = (
-                    Gain(inputs, _CONTEXT, num_relations)
+                    Gain(inputs, _CONTEXT, num_relations, hidden[1])
                     if source.rising
-                    else Term(inputs, 1, num_relations)
+                    else Term(inputs, 1, *sizes)
                 )
         self.requires_grad_(False)
 
     @classmethod
-    def blank(cls, num_relations: int) -> "Calibrator":
+    def blank(cls, num_relations: int, hidden: tuple[int, int] = _HIDDEN) -> "Calibrator":
         """One without the embedding, and without the tables that belong to a particular graph."""
-        return cls([Roles(), Popularity(), Links(), Paths()], num_relations)
+        return cls([Roles(), Popularity(), Links(), Paths()], num_relations, hidden)
 
     def __iter__(self) -> Iterator[Source]:
         return iter(self.sources.values())  # type: ignore[arg-type]
@@ -105,9 +111,8 @@ class Calibrator(nn.Module):
 
     def entities(self, given: Given, entities: Tensor, relations: Tensor) -> Tensor:
         """``[n, entity_features]`` of ``entities`` as heads of ``relations``, both ``[n]``."""
-        return torch.cat(
-            [s.entities(given, entities, relations) for s in self if s.entity_features], 1
-        )
+        parts = [s.entities(given, entities, relations).T for s in self if s.entity_features]
+        return torch.cat(parts).T
 
     def pairs(self, given: Given, heads: Tensor, relations: Tensor) -> dict[str, Pairs]:
         return {s.name: s.pairs(given, heads, relations) for s in self if s.pair_features}
@@ -144,6 +149,11 @@ class Calibrator(nn.Module):
         for name, value in weights:
             own[name].data.zero_()[tuple(map(slice, value.shape))] = value
         return self
+
+    def over(self, sources: Iterable[Source], num_relations: int) -> "Calibrator":
+        """One with these weights over other ``sources``, and for at least as many relations."""
+        other = Calibrator(sources, num_relations, self.hidden).to(self.shared.device)
+        return other.inherit(self.named_parameters())
 
     def pair_term(
         self, name: str, pairs: Pairs, score: Tensor, relations: Tensor, head: Tensor, tails: Tails

@@ -1,6 +1,6 @@
 """Edge scores for ``propagate``: 1 if recorded, else the probability of being a missing fact."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import NamedTuple
 
@@ -16,7 +16,6 @@ from qgraph.nn.predictor import predict
 CEILING = 0.9999
 """No predicted edge scores more, so that 1 always means recorded."""
 
-_TAIL_CACHE_MB = 512
 _PIECE = 2**14  # entities that pass through a network together
 _CPU_ROWS = 128  # whose paths are walked together: more would not fit its cache
 
@@ -37,23 +36,42 @@ def ends(
 
 def log_odds(calibrator: Calibrator, given: Given, edges: Tensor) -> Tensor:
     """``[n]`` for ``edges`` ``[n, 3]``, without whole rows, and with no entity ruled out."""
-    logits, size = [], 2 * _CPU_ROWS if edges.is_cpu else 4096
-    for start in range(0, len(edges), size):
-        block, some = edges[start : start + size], given.rows(slice(start, start + size))
-        first = torch.arange(len(block), device=edges.device) * given.facts.index.num_entities
-        found = calibrator.pairs(some, block[:, 0].contiguous(), block[:, 1].contiguous())
-        pairs = {name: reached.at(first + block[:, 2]) for name, reached in found.items()}
+    logits = []
+    for start in range(0, len(edges), _PIECE):
+        block, some = edges[start : start + _PIECE], given.rows(slice(start, start + _PIECE))
+        pairs = {s.name: s.listed(some, block) for s in calibrator if s.pair_features}
         logits.append(calibrator(*ends(calibrator, some, block), pairs)[:, 0])
     return torch.cat(logits)
 
 
+def _terms(calibrator: Calibrator, pieces: Iterable[Tensor], relation: Tensor) -> Tensor:
+    """``[2, n]`` of the tails of one ``relation``, from their features in some ``pieces``."""
+    found = []
+    for features in pieces:
+        found.append(calibrator.tail(features, relation))
+        found[-1][0].masked_fill_(calibrator.ruled_out(features), -1e4)
+    return found[0] if len(found) == 1 else torch.cat(found, 1)
+
+
 def _tail_terms(calibrator: Calibrator, given: Given, relations: Tensor, out: Tensor) -> None:
+    """Write each entity's term and context as a tail of ``relations`` ``[n]`` to ``out``.
+
+    Where the sources allow it, entities with no such edge are computed once for each profile.
+    """
+    index, sources = given.facts.index, [s for s in calibrator if s.entity_features]
     for relation, one, row in zip(relations.tolist(), relations[:, None], out, strict=True):
-        sources = (source for source in calibrator if source.entity_features)
-        features = torch.cat([source.all_entities(given, relation ^ 1).T for source in sources]).T
-        terms = [calibrator.tail(piece, one) for piece in features.split(_PIECE)]
-        torch.cat(terms, 1, out=row.view(2, -1))
-        row.view(2, -1)[0].masked_fill_(calibrator.ruled_out(features), -1e4)
+        if not all(source.by_profile for source in sources):
+            features = torch.cat([s.all_entities(given, relation ^ 1).T for s in sources]).T
+            row.copy_(_terms(calibrator, features.split(_PIECE), one).view(-1))
+            continue
+        members, profile = given.facts.profiles
+        first, last = index.relation_ptr[relation ^ 1 :][:2].tolist()
+        own = index.pairs[first:last] - (relation ^ 1) * index.num_entities
+        parts = torch.cat([members, own]).split(_PIECE)
+        pieces = (calibrator.entities(given, x, (one ^ 1).expand(len(x))) for x in parts)
+        for found, terms in zip(_terms(calibrator, pieces, one), row.view(2, -1), strict=True):
+            torch.index_select(found, 0, profile, out=terms)
+            terms.index_copy_(0, own, found[len(members) :])
 
 
 class _CachedTails(NamedTuple):
@@ -79,7 +97,7 @@ class LearnedEdges:
     def __init__(self, calibrator: Calibrator, given: Given) -> None:
         self.calibrator, self.given, self.width = calibrator, given, given.facts.index.num_entities
         fill = partial(_tail_terms, calibrator, given)
-        self.tails = RowCache(fill, calibrator.shared, 2 * self.width, _TAIL_CACHE_MB)
+        self.tails = RowCache(fill, calibrator.shared, 2 * self.width)
 
     def __call__(
         self, heads: Tensor, relations: Tensor, out: Tensor, hidden: Hidden | None = None

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from qgraph.evidence.source import Given, Source
+from qgraph.kg.index import FactIndex
 from qgraph.nn.predictor import LinkPredictor, predict
 from qgraph.tensors import block_rows
 
@@ -71,18 +72,12 @@ class Softmax(Scores):
 class Embedding(Scores):
     """The mean of the scores of ``r(h, t)`` and of its inverse, which is alike from either end.
 
-    A softmax would need a whole row for each tail. In its place, an entity's features say how it
-    scores a few of the relation's recorded tails.
-
     Attributes:
-        queries: ``[relations, _SAMPLED_TAILS, dim]``, which match a head as it scores those tails.
         scale, shift: ``[relations]``. They bring recorded facts to about 0 and random ones to
             about -10, whatever loss the predictor was trained with.
     """
 
     name = "embedding"
-    entity_features = ("mean score", "best score", "norm")
-    queries: Tensor
     scale: Tensor
     shift: Tensor
 
@@ -97,11 +92,8 @@ class Embedding(Scores):
     @classmethod
     def fit(cls, given: Given) -> "Embedding":
         index, predictor = given.facts.index, _tables(given)
-        bounds = index.pair_ptr[index.relation_ptr]
-        steps = (torch.arange(_SAMPLED_TAILS, device=index.device) + 0.5) / _SAMPLED_TAILS
-        edges = (bounds[:-1, None] + (steps * bounds.diff()[:, None]).long()).flatten()
-        heads, tails = (ids[edges.clamp(max=len(ids) - 1)] for ids in (index.heads, index.tails))
-        each = torch.arange(len(edges), device=index.device)
+        heads, tails = _spread_edges(index)
+        each = torch.arange(len(heads), device=index.device)
         query = predictor.query(heads, each // _SAMPLED_TAILS)
         true, false = (
             predictor.scorer.match_pairs(query, predictor.entities[ids])
@@ -109,8 +101,7 @@ class Embedding(Scores):
         )
         scale = 10 / torch.maximum((true - false).mean(), false.std()).clamp(min=1e-9)
         level = true.view(-1, 2 * _SAMPLED_TAILS).mean(1).repeat_interleave(2)
-        queries = _reverse(predictor, tails, each // _SAMPLED_TAILS).unflatten(0, (len(level), -1))
-        return cls(queries=queries, scale=torch.ones_like(level) * scale, shift=-level * scale)
+        return cls(scale=torch.ones_like(level) * scale, shift=-level * scale)
 
     def rows(self, given: Given, heads: Tensor, relations: Tensor, out: Tensor) -> Tensor:
         predictor = _tables(given)
@@ -120,10 +111,11 @@ class Embedding(Scores):
             _reverse(predictor, heads, relations ^ 1),
         )
         if scorer.linear:
-            scorer.match(forward.lerp_(backward, 0.5), table, out)
+            query = forward.lerp_(backward, 0.5).mul_(self.scale[relations, None])
+            scorer.match(query, table, out).add_(self.shift[relations, None])
         else:
             scorer.match(forward, table, out).lerp_(scorer.match(backward, table), 0.5)
-        self._rescale(out, relations[:, None])
+            self._rescale(out, relations[:, None])
         return out.new_empty(len(out), 0)
 
     def edges(self, given: Given, edges: Tensor) -> tuple[Tensor, Tensor]:
@@ -138,8 +130,28 @@ class Embedding(Scores):
     def _rescale(self, scores: Tensor, relations: Tensor | int) -> Tensor:
         return torch.addcmul(self.shift[relations], scores, self.scale[relations], out=scores)
 
+
+class ProbedEmbedding(Embedding):
+    """The embedding of a model of format 2, where an entity's vector also gives it features.
+
+    Attributes:
+        queries: ``[relations, _SAMPLED_TAILS, dim]``, which match a head as it scores a few of the
+            relation's recorded tails.
+    """
+
+    name = "probed"
+    entity_features = ("mean score", "best score", "norm")
+    queries: Tensor
+
+    @classmethod
+    def fit(cls, given: Given) -> "Embedding":
+        tails = _spread_edges(given.facts.index)[1]
+        relations = torch.arange(len(tails), device=tails.device) // _SAMPLED_TAILS
+        queries = _reverse(_tables(given), tails, relations).unflatten(0, (-1, _SAMPLED_TAILS))
+        return cls(queries=queries, **dict(Embedding.fit(given).named_buffers()))
+
     def _features(self, predictor: LinkPredictor, vectors: Tensor, relation: int) -> Tensor:
-        out = vectors.new_empty(_SAMPLED_TAILS, len(vectors))
+        out = vectors.new_empty(self.queries.shape[1], len(vectors))
         scores = self._rescale(
             predictor.scorer.match(self.queries[relation], vectors, out), relation
         )
@@ -154,6 +166,14 @@ class Embedding(Scores):
 
     def all_entities(self, given: Given, relation: int) -> Tensor:
         return self._features(_tables(given), _tables(given).entities, relation)
+
+
+def _spread_edges(index: FactIndex) -> tuple[Tensor, Tensor]:
+    """The heads and tails ``[relations * _SAMPLED_TAILS]`` of evenly spaced edges of each."""
+    steps = (torch.arange(_SAMPLED_TAILS, device=index.device) + 0.5) / _SAMPLED_TAILS
+    edges = index.edge_ptr[:-1, None] + (steps * index.edge_ptr.diff()[:, None]).long()
+    edges = edges.flatten().clamp_(max=len(index.tails) - 1)
+    return index.heads[edges], index.tails[edges]
 
 
 def _tables(given: Given) -> LinkPredictor:

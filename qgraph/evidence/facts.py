@@ -3,22 +3,19 @@
 from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from qgraph.evidence.adjacency import Adjacency
 from qgraph.kg.index import FactIndex
 from qgraph.tensors import offsets, spans
 
 _COUNTERS = 2**22  # of one call of bincount
 
 
-def log_degree(degree: Tensor) -> Tensor:
-    """As a feature that lies around 0."""
-    return degree.float().log1p() / 2 - 1
-
-
 class RoleSets(NamedTuple):
-    """The distinct sets of relations that entities are heads of.
+    """The distinct sets of relations that entities are heads of, on the host.
 
     Attributes:
         of_entity: ``[entities]``, each entity's set.
@@ -39,36 +36,38 @@ class Facts:
 
     @cached_property
     def log_degree(self) -> Tensor:
-        """``[entities]``."""
-        return log_degree(self.index.degree)
+        """``[entities]``, as a feature that lies around 0."""
+        return self.index.degree.float().log1p() / 2 - 1
 
     @cached_property
-    def in_degree(self) -> Tensor:
-        """``[edges]``: how many edges of its relation end at each edge's tail."""
-        index, parts = self.index, []
-        bounds = index.pair_ptr[index.relation_ptr]
-        together = max(_COUNTERS // index.num_entities, 1)
-        sizes = bounds.diff().split(together)
-        for size, tails in zip(
-            sizes, index.tails.tensor_split(bounds[together:-1:together].tolist()), strict=True
-        ):
-            keys = torch.add(tails, torch.repeat_interleave(size), alpha=index.num_entities)
-            parts.append(keys.bincount().float().index_select(0, keys))
-        return torch.cat(parts)
+    def adjacency(self) -> Adjacency:
+        return Adjacency.of(self.index)
 
     @cached_property
     def role_sets(self) -> RoleSets:
-        index, width = self.index, self.index.num_entities
+        first, role = self.adjacency.first, self.adjacency.role
+        members, of_entity = self._alike(np.zeros_like(self.adjacency.degree))
+        start, size = (torch.from_numpy(x[members]).long() for x in (first, np.diff(first)))
+        roles = torch.from_numpy(role)[spans(start, size)[1]].long()
+        return RoleSets(torch.from_numpy(of_entity), offsets(size)[:-1], size, roles)
+
+    @cached_property
+    def profiles(self) -> tuple[Tensor, Tensor]:
+        """A *profile* is a set of roles and a degree. Gives an entity ``[profiles]`` of each, by
+        their number of roles, and each entity's profile ``[entities]``.
+        """
+        (members, of_entity), device = self._alike(self.adjacency.degree), self.index.device
+        return torch.from_numpy(members).to(device), torch.from_numpy(of_entity).to(device)
+
+    def _alike(self, marks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Group entities by roles and ``marks``: a member of each group, and each one's group."""
+        first, role = self.adjacency.first, self.adjacency.role
         # A sum of random 64-bit codes stands for a set of roles.
-        generator = torch.Generator().manual_seed(0)
-        codes = torch.randint(-(2**63), 2**63 - 1, (index.num_relations,), generator=generator)
-        codes = codes.to(index.device).index_select(0, index.pairs // width)
-        sums = codes.new_zeros(width).index_add_(0, index.pairs % width, codes)
-        sets, of_entity = sums.unique(return_inverse=True)
-        members = sets.scatter_(0, of_entity, torch.arange(width, device=index.device))
-        size = index.head_ptr.diff()[members]
-        roles = index.pairs[index.pairs_from(members)[1]] // width
-        return RoleSets(of_entity, offsets(size)[:-1], size, roles)
+        codes = np.random.default_rng(0).integers(2**64, size=self.index.num_relations, dtype="u8")
+        sums = np.diff(np.concatenate([codes[:1] * 0, codes[role].cumsum()])[first])
+        _, members, group = np.unique(sums + marks.astype("u8"), True, True)
+        order = np.diff(first)[members].argsort(kind="stable")
+        return members[order], order.argsort()[group]
 
     @cached_property
     def shared_roles(self) -> tuple[Tensor, Tensor]:
@@ -88,4 +87,4 @@ class Facts:
             used = table.nonzero()[:, 0]
             keys.append(used + first * width)
             counts.append(table[used].float())
-        return torch.cat(keys), torch.cat(counts)
+        return torch.cat(keys).to(self.index.device), torch.cat(counts).to(self.index.device)

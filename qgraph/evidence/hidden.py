@@ -22,14 +22,3 @@ class Hidden(NamedTuple):
 
     def take(self, rows: Tensor | slice) -> "Hidden":
         return Hidden(*(field[rows] for field in self))
-
-    def matching(self, row: Tensor | None, *ids: Tensor) -> Tensor:
-        """``[n]``: the hidden edges of each ``row``, or of all rows in turn, that match ``ids``.
-
-        Those are heads, then perhaps relations, then perhaps tails, each ``[n]``.
-        """
-        fields = (field if row is None else field.index_select(0, row) for field in self)
-        first, *others = (field == x[:, None] for x, field in zip(ids, fields, strict=False))
-        for other in others:
-            first &= other
-        return first.sum(1)

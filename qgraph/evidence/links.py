@@ -1,8 +1,12 @@
 """Edges that already link a head to a tail: the rules of one step."""
 
+import numpy as np
 import torch
+from numpy import ndarray
 from torch import Tensor
 
+from qgraph.compiled import host, kernel
+from qgraph.evidence.adjacency import Adjacency, count_hidden, locate
 from qgraph.evidence.source import Clue, Given, Pairs, Reasons, Source
 from qgraph.tensors import add_tables, find, merge_tables, offsets, spans
 
@@ -29,7 +33,7 @@ class Links(Source):
     @classmethod
     def fit(cls, given: Given) -> "Links":
         index = given.facts.index
-        sizes = index.pair_ptr[index.relation_ptr].diff()
+        sizes = index.edge_ptr.diff()
         ends, order = (index.heads * index.num_entities + index.tails).sort()
         relation = torch.repeat_interleave(sizes)[order]
         _, pair, size = ends.unique_consecutive(return_inverse=True, return_counts=True)
@@ -83,59 +87,103 @@ class Links(Source):
         none = self.keys.new_full((int(self.width),), -1)
         return none.scatter_reduce_(0, relation[both], body[both], "amax")
 
-    def _groups(self, given: Given, heads: Tensor, relations: Tensor) -> tuple[Tensor, ...]:
-        """Each pair of the index at ``heads``: its row, its place, and its rule's confidence."""
-        index = given.facts.index
-        row, pair = index.pairs_from(heads)
-        keys = index.pairs[pair] // index.num_entities * index.num_relations + relations[row]
-        rule, found = find(self.keys, keys)
-        confidence = self.confidence.new_zeros(len(keys))
-        return row, pair, confidence.masked_scatter_(found, self.confidence[rule[found]])
+    def _links(
+        self, given: Given, heads: ndarray, relations: ndarray, tails: ndarray, merged: bool
+    ) -> tuple[ndarray, ndarray, ndarray]:
+        """The edges from ``heads`` to their ``tails``, or to any where that is -1.
+
+        Gives each group's (row, role) and confidence, and each edge's (group, tail). The edges of a
+        role are a group. If ``merged``, a tail with several has one edge, in a group of its own.
+        """
+        graph, tables = given.facts.adjacency, self.on_host
+        if not self.linked:
+            return np.empty((0, 2), np.int64), np.empty(0, np.float32), np.empty((0, 2), np.int64)
+        roles = graph.first[heads + 1] - graph.first[heads]
+        most = int(np.where(tails < 0, graph.degree[heads], roles).sum())
+        rules = tables["keys"], tables["confidence"], given.facts.index.num_relations
+        rows = heads, relations, tails, given.hidden_edges(len(heads))
+        groups, confidence = np.empty((2 * most, 2), np.int64), np.empty(2 * most, np.float32)
+        edges, slot = np.empty((most, 2), np.int64), np.empty(len(graph.degree), np.int32)
+        made, count = _list_links(graph, *rules, *rows, merged, slot, groups, confidence, edges)
+        return groups[:made], confidence[:made], edges[:count]
+
+    def _pairs(self, given: Given, heads: ndarray, relations: ndarray, tails: ndarray) -> Pairs:
+        merged = not hasattr(self, "additive")
+        groups, confidence, edges = self._links(given, heads, relations, tails, merged)
+        loops = np.flatnonzero((tails < 0) | (tails == heads))
+        row = np.concatenate([groups[:, 0], loops])
+        features = np.zeros((len(row), 3), np.float32)
+        features[: len(groups)], features[len(groups) :, 0] = _features(confidence), 1
+        group = np.concatenate([edges[:, 0], np.arange(len(groups), len(row))])
+        position = row[group]
+        if len(tails) and tails[0] < 0:
+            position *= given.facts.index.num_entities
+            position += np.concatenate([edges[:, 1], heads])
+        return Pairs(*map(given.tensor, (row, features, position, group)))
 
     def pairs(self, given: Given, heads: Tensor, relations: Tensor) -> Pairs:
-        index, rows = given.facts.index, torch.arange(len(heads), device=heads.device)
-        loops = torch.tensor([1.0, 0, 0], device=heads.device).expand(len(heads), -1)
-        if not self.linked:
-            return Pairs(rows, loops, rows * index.num_entities + heads, rows)
-        row, pair, confidence = self._groups(given, heads, relations)
-        start = index.pair_ptr[pair]
-        group, edge = spans(start, index.pair_ptr[pair + 1] - start)
-        position = index.tails.index_select(0, edge)
-        if given.hidden:
-            link = index.heads[edge], index.pairs[pair[group]] // index.num_entities, position
-            kept = given.hidden.matching(row[group], *link) == 0
-            group, position = group[kept], position[kept]
-        position.add_((row * index.num_entities).index_select(0, group))
-        if not hasattr(self, "additive"):
-            position, place, links = position.unique(return_inverse=True, return_counts=True)
-            misses = (-confidence).log1p().index_select(0, group)
-            misses = misses.new_zeros(len(position)).index_add_(0, place, misses)
-            group = torch.empty_like(position).index_put_((place,), group)
-            several = (links > 1).nonzero()[:, 0]
-            group[several] = torch.arange(len(several), device=group.device) + len(row)
-            row = torch.cat([row, position[several] // index.num_entities])
-            confidence = torch.cat([confidence, -misses[several].expm1()])
-        return Pairs(
-            torch.cat([row, rows]),
-            torch.cat([_features(confidence), loops]),
-            torch.cat([position, rows * index.num_entities + heads]),
-            torch.cat([group, rows + len(row)]),
-        )
+        return self._pairs(given, host(heads), host(relations), np.full(len(heads), -1))
+
+    def listed(self, given: Given, edges: Tensor) -> Pairs:
+        return self._pairs(given, *host(edges.T))
 
     def reasons(self, given: Given, edges: Tensor) -> Reasons:
-        index, (heads, relations, tails) = given.facts.index, edges.T.contiguous()
-        if not self.linked:
-            return Reasons([], _features(heads[:0].float()))
-        row, pair, confidence = self._groups(given, heads, relations)
-        links = torch.stack([heads[row], index.pairs[pair] // index.num_entities, tails[row]], 1)
-        found = index.contains(links) & (confidence > 0)
-        if given.hidden:
-            found &= given.hidden.matching(row, *links.T) == 0
-        row, links, confidence = row[found], links[found], confidence[found]
-        columns = row.tolist(), confidence.tolist(), map(tuple, links.tolist())
+        heads, relations, tails = host(edges.T)
+        groups, confidence, _ = self._links(given, heads, relations, tails, merged=False)
+        (row, link), confidence = groups[confidence > 0].T, confidence[confidence > 0]
+        links = map(tuple, np.stack([heads[row], link, tails[row]], 1).tolist())
+        columns = row.tolist(), confidence.tolist(), links
         clues = [Clue(edge, share, (link,)) for edge, share, link in zip(*columns, strict=True)]
-        return Reasons(clues, _features(confidence))
+        return Reasons(clues, given.tensor(_features(confidence)))
 
 
-def _features(confidence: Tensor) -> Tensor:
-    return torch.stack([confidence * 0, confidence, (confidence + 1e-3).log() / 3 + 1], 1)
+def _features(confidence: ndarray) -> ndarray:
+    return np.stack([confidence * 0, confidence, np.log(confidence + 1e-3) / 3 + 1], 1)
+
+
+@kernel
+def _list_links(
+    graph: Adjacency,
+    keys: ndarray,
+    shares: ndarray,
+    width: int,
+    heads: ndarray,
+    relations: ndarray,
+    tails: ndarray,
+    hidden: ndarray,
+    merged: bool,
+    slot: ndarray,
+    groups: ndarray,
+    confidence: ndarray,
+    edges: ndarray,
+) -> tuple[int, int]:
+    """Write what :meth:`Links._links` gives, and count the groups and the edges."""
+    made = count = 0
+    for row in range(len(heads)):
+        head, begin = heads[row], count
+        for pair in range(graph.first[head], graph.first[head + 1]):
+            role, start, size = graph.role[pair], graph.start[pair], graph.size[pair]
+            if tails[row] >= 0:
+                start, size = locate(graph.tails, start, size, tails[row]), 1
+                if start < 0 or count_hidden(hidden[row], head, role, tails[row]):
+                    continue
+            rule, group = locate(keys, 0, len(keys), role * width + relations[row]), made
+            groups[group, 0], groups[group, 1] = row, role
+            confidence[group] = shares[rule] if rule >= 0 else 0
+            made += 1
+            for edge in range(start, start + size):
+                tail = graph.tails[edge]
+                if hidden.shape[1] and count_hidden(hidden[row], head, role, tail):
+                    continue
+                at = slot[tail]
+                if not (merged and begin <= at < count and edges[at, 1] == tail):
+                    slot[tail], edges[count, 0], edges[count, 1] = count, group, tail
+                    count += 1
+                    continue
+                own = edges[at, 0]
+                misses = (1 - confidence[own]) * (1 - confidence[group])
+                if groups[own, 1] >= 0:
+                    own, made = made, made + 1
+                    edges[at, 0], groups[own, 0], groups[own, 1] = own, row, -1
+                confidence[own] = 1 - misses
+    return made, count

@@ -2,18 +2,22 @@
 
 from typing import NamedTuple
 
+import numpy as np
 import torch
+from numpy import ndarray
 from torch import Tensor
 
+from qgraph.compiled import host, in_parts, kernel
+from qgraph.evidence.adjacency import Adjacency
 from qgraph.evidence.source import Clue, Given, Pairs, Reasons, Source
-from qgraph.evidence.walks import Level, Trie, walk
-from qgraph.kg.index import FactIndex
-from qgraph.tensors import find, rank_within
+from qgraph.evidence.walks import BACKWARD, ENTITY, FORWARD, NODE, WALKS, Trie, Walk, retrace, walk
 
 BUDGET = 1024
 """The edges that a row may follow at each step of its rules."""
 
 _RULES_TRIED = 12  # as reasons for one edge
+_ROWS = 32  # that a thread walks at a time
+_FEATURES = 12
 
 
 class Counts(NamedTuple):
@@ -22,7 +26,7 @@ class Counts(NamedTuple):
     Attributes:
         pairs, hits: The pairs that the path joins.
         with_head, with_tail: Those whose head, or whose tail, has an edge of the relation.
-        forward, forward_hits, backward, backward_hits: The mass of the walks, as in a ``Level``.
+        forward, forward_hits, backward, backward_hits: The mass of the walks, as in a ``Walk``.
     """
 
     pairs: Tensor
@@ -77,7 +81,7 @@ class Paths(Source):
 
     def __init__(self, **tables: Tensor) -> None:
         super().__init__(**tables)
-        self._prepared: tuple[Trie, Tensor] | None = None
+        self._prepared: tuple[Trie, ndarray] | None = None
 
     def grown(self, fresh: Source, new: Tensor) -> Source:
         assert isinstance(fresh, Paths)
@@ -88,123 +92,172 @@ class Paths(Source):
     def rules(self) -> tuple[Tensor, Tensor, Tensor]:
         return self.relation, self.bodies, Counts(*self.counts.T).confidence
 
-    def _prepare(self, index: FactIndex) -> tuple[Trie, Tensor]:
-        """The rules for both directions as a trie, and each rule's weights ``[8, rules]``."""
-        if self._prepared is None or self._prepared[1].device != index.device:
-            counts = Counts(*self.counts.T)
+    def _prepare(self, given: Given) -> tuple[Trie, ndarray]:
+        """The rules for both directions as a trie, and their weights ``[2 * rules, 9]``."""
+        if self._prepared is None:
+            counts, bodies, relation = (
+                Counts(*self.counts.cpu().T),
+                self.bodies.cpu(),
+                self.relation,
+            )
             forward, backward = counts.rates()
-            root = torch.cat([self.relation, self.relation + 1])
-            bodies = torch.cat([self.bodies, reverse(self.bodies)])
-            trie = Trie.of(root, bodies, torch.cat([forward, backward]), index.num_relations)
-            weights = [
-                counts.confidence,
-                counts.hits / (counts.pairs + 20),
-                counts.hits / (counts.with_head + 2),
-                counts.hits / (counts.with_tail + 2),
-                forward,
-                backward,
-                ((self.bodies >= 0).sum(1) == 2).float(),
-            ]
-            self._prepared = trie, torch.stack(weights).clamp_(max=1).repeat(1, 2)
+            trie = Trie.of(
+                torch.cat([relation, relation + 1]),
+                torch.cat([bodies, reverse(bodies)]),
+                torch.cat([forward, backward]),
+                given.facts.index.num_relations,
+            )
+            sizes = counts.pairs + 2, counts.pairs + 20, counts.with_head + 2, counts.with_tail + 2
+            shares = torch.stack([*(counts.hits / n for n in sizes), forward, backward]).clamp(
+                max=1
+            )
+            short = ((bodies >= 0).sum(1) == 2) * 1e-3
+            others = torch.stack([-(-shares[0]).log1p(), shares[0], short])
+            weights = torch.cat([shares[:4] / (1.02 - shares[:4]), shares[4:], others])
+            self._prepared = trie, host(weights.repeat(1, 2).T)
         return self._prepared
 
-    def _walk(self, given: Given, heads: Tensor, relations: Tensor) -> tuple[list[Level], Level]:
-        """The levels of the walk, and the entries at which rules end, with the rule as ``node``."""
-        trie, _ = self._prepare(given.facts.index)
-        levels = list(walk(given.facts, trie, heads, relations, BUDGET, given.hidden))
-        ends = []
-        for level in levels:
-            rule = trie.rule.index_select(0, level.node)
-            ends.append(level._replace(node=rule).take((rule >= 0).nonzero()[:, 0]))
-        return levels, Level(*map(torch.cat, zip(*ends, strict=True)))
+    def _reach(self, given: Given, heads: Tensor, relations: Tensor, tails: ndarray) -> Pairs:
+        graph, (trie, weights) = given.facts.adjacency, self._prepare(given)
+        rows = host(heads), host(relations), tails, given.hidden_edges(len(heads))
 
-    def _features(self, index: FactIndex, fired: Level, edge: Tensor, edges: int) -> Tensor:
-        """``[edges, pair_features]`` from the rules that ``fired``, each for its ``edge``.
+        def work(part: slice) -> tuple[ndarray, ndarray, ndarray]:
+            state, some = Walk.empty(graph, trie, BUDGET), [x[part] for x in rows]
+            most = len(some[0]) * (len(state.stops) if (some[2] < 0).any() else 1)
+            ends, sums = np.empty((most, 2), np.int64), np.empty((most, _FEATURES), np.float32)
+            count = _reach(graph, trie, weights, *some, state, ends, sums)
+            return ends[:count, 0] + part.start, ends[:count, 1].copy(), _features(sums[:count])
 
-        Every feature is 0 without a rule, and grows with each rule and each walk.
-        """
-        weights = self._prepare(index)[1].index_select(1, fired.node)
-        inverse = fired.node >= len(self.relation)
-        weights[4] *= torch.where(inverse, fired.backward, fired.forward)
-        weights[5] *= torch.where(inverse, fired.forward, fired.backward)
-        confidence = weights[0]
-        terms = [
-            -(-confidence).log1p(),
-            weights[4],
-            weights[5],
-            confidence * fired.walks.log1p(),
-            torch.full_like(confidence, 1e-3),
-            weights[6] * 1e-3,
-        ]
-        features = weights.new_zeros(len(self.pair_features), edges)
-        for row, values in zip(features[:6], weights, strict=False):
-            row.scatter_reduce_(0, edge, values, "amax")
-        for row, values in zip(features[6:], terms, strict=True):
-            row.index_add_(0, edge, values)
-        features[:4].div_(1.02 - features[:4])  # odds
-        return features.mul_(1e3).add_(1).log_().div_(4).T
+        parts = zip(*in_parts(work, len(heads), _ROWS), strict=True)
+        row, entity, features = map(np.concatenate, parts)
+        position = np.where(tails[row] < 0, row * len(graph.degree) + entity, row)
+        return Pairs(*map(given.tensor, (row, features, position)))
 
     def pairs(self, given: Given, heads: Tensor, relations: Tensor) -> Pairs:
-        index = given.facts.index
-        _, fired = self._walk(given, heads, relations)
-        keys = torch.add(fired.entity, fired.row, alpha=index.num_entities)
-        position, edge = keys.unique(return_inverse=True)
-        features = self._features(index, fired, edge, len(position))
-        return Pairs(position // index.num_entities, features, position)
+        return self._reach(given, heads, relations, np.full(len(heads), -1))
+
+    def listed(self, given: Given, edges: Tensor) -> Pairs:
+        return self._reach(given, edges[:, 0], edges[:, 1], host(edges[:, 2]))
 
     def reasons(self, given: Given, edges: Tensor) -> Reasons:
-        index, width = given.facts.index, given.facts.index.num_entities
-        pairs, row = (
-            edges[:, 1] * width + edges[:, 0],
-            torch.arange(len(edges), device=edges.device),
+        graph, (trie, weights) = given.facts.adjacency, self._prepare(given)
+        ids = host(edges)
+        most = len(ids) * int(trie.rules[ids[:, 1]].max(initial=0))
+        found, sums = np.empty((most, 3), np.int64), np.empty((most, _FEATURES), np.float32)
+        paths, state = (
+            np.empty((most + 1, trie.depth, 3), np.int64),
+            Walk.empty(graph, trie, BUDGET),
         )
-        if not given.hidden:
-            pairs, row = pairs.unique(return_inverse=True)
-        levels, fired = self._walk(given, pairs % width, pairs // width)
-        wanted, order = (row * width + edges[:, 2]).sort()
-        place, found = find(wanted, fired.row * width + fired.entity)
-        fired, edge = fired.take(found.nonzero()[:, 0]), order[place[found]]
-        alone = self._features(index, fired, torch.arange(len(edge), device=edge.device), len(edge))
-        tried = (rank_within(edge, alone[:, :6].sum(1)) < _RULES_TRIED).nonzero()[:, 0]
-        paths = self._retrace(index, levels, fired.take(tried), pairs % width)
-        tried = tried[torch.tensor(list(map(bool, paths)), dtype=torch.bool, device=edge.device)]
-        confidence = self._prepare(index)[1][0, fired.node[tried]]
-        columns = edge[tried].tolist(), confidence.tolist(), filter(None, paths)
-        return Reasons([Clue(*clue) for clue in zip(*columns, strict=True)], alone[tried])
+        rows = ids, np.lexsort((ids[:, 0], ids[:, 1])), given.hidden_edges(len(edges))
+        count = _explain(graph, trie, weights, *rows, state, found, sums, paths)
+        features = _features(sums[:count])
+        order = np.lexsort((-features[:, :6].sum(1), found[:count, 0]))
+        edge = found[order, 0]
+        tried = order[np.arange(count) - np.searchsorted(edge, edge) < _RULES_TRIED]
+        edge, rule, steps = found[tried].T
+        columns = (x.tolist() for x in (edge, weights[rule, 7], paths[tried], steps))
+        clues = [
+            Clue(place, confidence, tuple(map(tuple, path[length - 1 :: -1])))
+            for place, confidence, path, length in zip(*columns, strict=True)
+        ]
+        return Reasons(clues, given.tensor(features[tried]))
 
-    def _retrace(
-        self, index: FactIndex, levels: list[Level], fired: Level, heads: Tensor
-    ) -> list[tuple[tuple[int, int, int], ...]]:
-        """For each rule that ``fired``, its strongest path that visits no entity twice, or none."""
-        trie, _ = self._prepare(index)
-        nodes = len(trie.relation)
-        bodies = torch.cat([self.bodies, reverse(self.bodies)])[fired.node]
-        length, rows = (bodies >= 0).sum(1), torch.arange(len(bodies), device=bodies.device)
-        ends = (trie.rule >= 0).nonzero()[:, 0]
-        node = ends[trie.rule[ends].argsort()][fired.node]
-        stops = bodies.new_full((len(bodies), trie.depth + 1), -1)
-        stops[:, 0], stops[rows, length] = heads[fired.row], fired.entity
-        for depth in range(len(levels) - 1, 0, -1):
-            going = ((length > depth) & (stops[:, depth + 1] >= 0)).nonzero()[:, 0]
-            node[going], level = trie.parent[node[going]], levels[depth - 1]
-            owner, entity = index.neighbours(stops[going, depth + 1], bodies[going, depth] ^ 1)
-            owner = going[owner]
-            keys = (level.row * index.num_entities + level.entity) * nodes + level.node
-            at, found = find(
-                keys, (fired.row[owner] * index.num_entities + entity) * nodes + node[owner]
-            )
-            owner, entity, at = owner[found], entity[found], at[found]
-            fresh = (stops[owner] != entity[:, None]).all(1)
-            owner, entity, at = owner[fresh], entity[fresh], at[fresh]
-            best = (
-                rank_within(
-                    owner, level.forward[at] / index.edges_from(entity, bodies[owner, depth])[1]
-                )
-                == 0
-            )
-            stops[owner[best], depth] = entity[best]
-        paths = []
-        for stop, body, size in zip(stops.tolist(), bodies.tolist(), length.tolist(), strict=True):
-            steps = tuple(zip(stop, body[:size], stop[1:], strict=False))
-            paths.append(steps if min(stop[: size + 1]) >= 0 else ())
-        return paths
+
+def _features(sums: ndarray) -> ndarray:
+    """Every feature is 0 without a rule, and grows with each rule and each walk."""
+    features = sums * np.float32(1e3)
+    features += 1
+    return np.multiply(np.log(features, out=features), 0.25, out=features)
+
+
+@kernel
+def _add_rule(
+    sums: ndarray, at: int, weights: ndarray, rule: int, mass: ndarray, stop: int
+) -> None:
+    """Count a ``rule`` that ends at ``stop`` into the features ``sums[at]``."""
+    ahead, behind, walks = mass[stop, FORWARD], mass[stop, BACKWARD], mass[stop, WALKS]
+    if rule >= len(weights) // 2:
+        ahead, behind = behind, ahead
+    ahead, behind = ahead * weights[rule, 4], behind * weights[rule, 5]
+    for best in range(4):
+        sums[at, best] = max(sums[at, best], weights[rule, best])
+    sums[at, 4], sums[at, 5] = max(sums[at, 4], ahead), max(sums[at, 5], behind)
+    sums[at, 6] += weights[rule, 6]
+    sums[at, 7] += ahead
+    sums[at, 8] += behind
+    sums[at, 9] += weights[rule, 7] * np.log(walks + np.float32(1))
+    sums[at, 10] += np.float32(1e-3)
+    sums[at, 11] += weights[rule, 8]
+
+
+@kernel
+def _reach(
+    graph: Adjacency,
+    trie: Trie,
+    weights: ndarray,
+    heads: ndarray,
+    relations: ndarray,
+    tails: ndarray,
+    hidden: ndarray,
+    state: Walk,
+    ends: ndarray,
+    sums: ndarray,
+) -> int:
+    """Write the (row, entity) that rules reach to ``ends``, with their ``sums``, and count them.
+
+    A row's tail is the only entity that is wanted, unless it is -1.
+    """
+    stops, mass, slot, count = state.stops, state.mass, state.slot, 0
+    for row in range(len(heads)):
+        tail, begin = tails[row], count
+        for stop in range(walk(graph, trie, heads[row], relations[row], hidden[row], tail, state)):
+            entity, rule = stops[stop, ENTITY], trie.rule[np.uint32(stops[stop, NODE])]
+            if rule < 0 or (tail >= 0 and entity != tail):
+                continue
+            at = np.uint32(slot[np.uint32(entity)])
+            if not (begin <= at < count and ends[at, 1] == entity):
+                at = np.uint32(count)
+                slot[np.uint32(entity)], ends[at, 0], ends[at, 1] = count, row, entity
+                count += 1
+                for feature in range(_FEATURES):
+                    sums[at, feature] = 0
+            _add_rule(sums, at, weights, np.uint32(rule), mass, np.uint32(stop))
+    return count
+
+
+@kernel
+def _explain(
+    graph: Adjacency,
+    trie: Trie,
+    weights: ndarray,
+    edges: ndarray,
+    order: ndarray,
+    hidden: ndarray,
+    state: Walk,
+    found: ndarray,
+    sums: ndarray,
+    paths: ndarray,
+) -> int:
+    """For each rule that fires for one of ``edges``, write (edge, rule, steps) to ``found``,
+    what it gives by itself to ``sums``, and its path to ``paths``. Gives their number.
+
+    In ``order``, edges that can share a walk lie together.
+    """
+    stops, count, reached, head, relation = state.stops, 0, 0, -1, -1
+    for edge in order:
+        if hidden.shape[1] or edges[edge, 0] != head or edges[edge, 1] != relation:
+            head, relation = edges[edge, 0], edges[edge, 1]
+            reached = walk(graph, trie, head, relation, hidden[edge], np.int64(-1), state)
+        for stop in range(reached):
+            rule = trie.rule[stops[stop, NODE]]
+            if stops[stop, ENTITY] != edges[edge, 2] or rule < 0:
+                continue
+            steps = retrace(graph, trie, hidden[edge], stop, state, paths[count])
+            if steps:
+                for feature in range(_FEATURES):
+                    sums[count, feature] = 0
+                at = np.uint32(count)
+                _add_rule(sums, at, weights, np.uint32(rule), state.mass, np.uint32(stop))
+                found[count, 0], found[count, 1], found[count, 2] = edge, rule, steps
+                count += 1
+    return count

@@ -1,9 +1,12 @@
 """An entity's share of a relation's edges, and how that relation is spread."""
 
+from functools import cached_property
+
+import numpy as np
 import torch
 from torch import Tensor
 
-from qgraph.evidence.roles import edge_counts
+from qgraph.compiled import host
 from qgraph.evidence.source import Given, Source
 
 
@@ -16,6 +19,7 @@ class Popularity(Source):
 
     name = "popularity"
     entity_features = ("share of edges", "edges a head", "edges a tail", "share of heads", "heads")
+    by_profile = True
     sizes: Tensor
 
     @classmethod
@@ -23,7 +27,7 @@ class Popularity(Source):
         index = given.facts.index
         heads = index.relation_ptr.diff()
         edges, tails = (
-            index.pair_ptr[index.relation_ptr].diff(),
+            index.edge_ptr.diff(),
             heads.view(-1, 2).flip(1).flatten(),
         )
         every = torch.full_like(heads, index.num_entities)
@@ -34,15 +38,14 @@ class Popularity(Source):
         """``[relations]``: how many each has."""
         return self.sizes[:, 0].expm1()
 
-    def _features(self, count: Tensor, sizes: Tensor) -> Tensor:
-        edges, heads, tails, every = sizes.T
+    @cached_property
+    def _of_relations(self) -> np.ndarray:
+        """``[5, relations]``: the features, but for the entity's own part in the first."""
+        edges, heads, tails, every = self.on_host["sizes"].T
         spread = [(edges - heads) / 2, (edges - tails) / 2, (heads - every) / 3 + 1, heads / 3 - 1]
-        share = ((count + 0.1).log() - edges) / 3 + 2
-        return torch.stack([share, *(x.expand_as(count) for x in spread)]).T
+        return np.stack([2 - edges / 3, *spread])
 
     def entities(self, given: Given, entities: Tensor, relations: Tensor) -> Tensor:
-        count = given.edges(entities, relations).float()
-        return self._features(count, self.sizes.index_select(0, relations))
-
-    def all_entities(self, given: Given, relation: int) -> Tensor:
-        return self._features(edge_counts(given.facts, relation), self.sizes[relation, None])
+        features = self._of_relations.take(host(relations), 1, mode="clip")
+        features[0] += np.log(host(given.edges(entities, relations)) + 0.1) / 3
+        return given.tensor(features).T

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cosine_similarity
+from torch.nn.functional import normalize
 
 from qgraph.evidence.calibrator import Calibrator, Listed
 from qgraph.evidence.edges import ends, log_odds
@@ -83,7 +83,9 @@ def like_edges(vectors: Tensor, index: FactIndex, edges: Tensor) -> list[list[Fa
     ways = torch.cat([relations, relations ^ 1])
     start, size = index.edges_from(kept, ways)
     owner, at = spans(start, size.clamp(max=_COMPARED))
-    likeness = cosine_similarity(vectors[index.tails[at]], vectors[replaced[owner]])
+    others = vectors.index_select(0, index.tails[at])
+    lengths = torch.linalg.vector_norm(others, dim=1).clamp_(min=1e-12)
+    likeness = others.mul_(normalize(vectors[replaced]).index_select(0, owner)).sum(1) / lengths
     edge = owner % len(edges)
     best = ((rank_within(edge, likeness) < _SHOWN) & (likeness > 0)).nonzero()[:, 0]
     best = best[likeness[best].argsort(descending=True, stable=True)]

@@ -1,12 +1,20 @@
 """How well an entity suits a relation, judged by the relations that it has already."""
 
-import torch
+import numpy as np
+from numpy import ndarray
 from torch import Tensor
-from torch.nn.functional import embedding_bag, pad
+from torch.nn.functional import pad
 
-from qgraph.evidence.facts import Facts, log_degree
+from qgraph.compiled import host, kernel
+from qgraph.evidence.adjacency import Adjacency, count_hidden
+from qgraph.evidence.facts import Facts
 from qgraph.evidence.source import Given, Source
-from qgraph.tensors import add_tables, merge_tables, spans
+from qgraph.tensors import add_tables, merge_tables
+
+_TABLES = "keys", "counts", "heads", "share"
+_SCALE, _SHIFT = np.array([[1 / 4, 1 / 4, 1, 1, 1 / 2, 1, 1], [1, 1, 0, 0, -1, -1, 0]], "f4")[
+    ..., None
+]
 
 
 class Roles(Source):
@@ -25,6 +33,7 @@ class Roles(Source):
 
     name = "roles"
     entity_features = ("mean fit", "best fit", "edges", "no edge", "degree", "roles", "wrong kind")
+    by_profile = True
     keys: Tensor
     counts: Tensor
     heads: Tensor
@@ -58,49 +67,19 @@ class Roles(Source):
         entities = sum(roles.heads.sum() / roles.share.sum() for roles in (self, other))
         return Roles(keys=keys, counts=counts, heads=heads, share=heads / entities)
 
-    def _overlap(self, given: Given, roles: Tensor) -> tuple[Tensor, Tensor]:
-        """For ``roles`` ``[n]`` and each other role, both ``[n, relations]``: the share of its
-        heads that have them, and whether that is at least a tenth of what chance would give.
-        """
-        tables = self if self._buffers else self.fit(given)
-        width = len(tables.heads)
-        start, stop = (torch.searchsorted(tables.keys, (roles + i) * width) for i in (0, 1))
-        row, at = spans(start, stop - start)
-        counts = tables.counts.new_zeros(len(roles), width)
-        counts[row, tables.keys[at] % width] = tables.counts[at]
-        usual = (counts + 0.2) / (tables.heads * tables.share[roles, None] + 0.2) >= 0.1
-        return (counts / (tables.heads + 1)).scatter_(1, roles[:, None], 0.0), usual
-
-    def _of_all_sets(self, given: Given, relation: int) -> Tensor:
-        sets = given.facts.role_sets
-        (shares,), (usual,) = self._overlap(given, sets.roles.new_tensor([relation]))
-        sums = embedding_bag(sets.roles, torch.stack([shares, usual], 1), sets.start, mode="sum")
-        return _summary(shares.index_select(0, sets.roles), sums[:, 0], sums[:, 1], sets.size)
-
     def entities(self, given: Given, entities: Tensor, relations: Tensor) -> Tensor:
-        every, (distinct, row) = given.facts.role_sets, relations.unique(return_inverse=True)
-        shares, usual = self._overlap(given, distinct)
-        sets = every.of_entity[entities]
-        size = every.size[sets]
-        owner, at = spans(every.start[sets], size)
-        roles = every.roles.index_select(0, at)
-        if given.hidden:
-            kept = given.rows(owner).edges(entities[owner], roles) > 0
-            owner, roles = owner[kept], roles[kept]
-            size = owner.bincount(minlength=len(sets))
-        cells = roles.add_(row.index_select(0, owner), alpha=shares.shape[1])
-        votes = shares.take(cells)
-        total, fitting = (
-            votes.new_zeros(len(sets)).index_add_(0, owner, x)
-            for x in (votes, usual.take(cells).float())
+        tables = (self if self._buffers else self.fit(given)).on_host
+        rows = host(entities), host(relations), given.hidden_edges(len(entities))
+        features, room = (
+            np.empty((7, len(entities)), "f4"),
+            np.empty((2, len(tables["heads"])), "f4"),
         )
-        count, degree = given.edges(entities, relations).float(), given.degree(entities)
-        return _features(_summary(votes, total, fitting, size), count, log_degree(degree))
-
-    def all_entities(self, given: Given, relation: int) -> Tensor:
-        facts = given.facts
-        summary = self._of_all_sets(given, relation).index_select(1, facts.role_sets.of_entity)
-        return _features(summary, edge_counts(facts, relation), facts.log_degree)
+        _describe(given.facts.adjacency, *(tables[name] for name in _TABLES), *rows, room, features)
+        for some in (features[:3], features[4:6]):
+            np.log(some, out=some)
+        features *= _SCALE
+        features += _SHIFT
+        return given.tensor(features).T
 
 
 def edge_counts(facts: Facts, relation: int) -> Tensor:
@@ -112,15 +91,55 @@ def edge_counts(facts: Facts, relation: int) -> Tensor:
     return counts.new_zeros(index.num_entities).index_put_((heads,), counts)
 
 
-def _summary(votes: Tensor, total: Tensor, usual: Tensor, size: Tensor) -> Tensor:
-    """Of sets with ``size`` ``[n]`` roles: mean and best of their ``votes``, size, wrong kind."""
-    best = torch.segment_reduce(votes, "max", lengths=size, unsafe=True, initial=0)
-    shares = (x.add_(1e-4).log_().div_(4).add_(1) for x in (total / size.clamp(min=1), best))
-    return torch.stack([*shares, size.float().log1p_().sub_(1), usual < size.sign()])
+@kernel
+def _describe(
+    graph: Adjacency,
+    keys: ndarray,
+    counts: ndarray,
+    heads: ndarray,
+    share: ndarray,
+    entities: ndarray,
+    relations: ndarray,
+    hidden: ndarray,
+    room: ndarray,
+    features: ndarray,
+) -> None:
+    """Each role of an entity votes with the share of its heads that have the relation.
 
-
-def _features(summary: Tensor, count: Tensor, degree: Tensor) -> Tensor:
-    mean, best, roles, wrong = summary
-    return torch.stack(
-        [mean, best, count.log1p(), 1 - count.sign(), degree, roles, wrong * (count == 0)]
-    ).T
+    Writes the ``features`` ``[7, n]`` before their logarithms and scales.
+    """
+    first, role, sizes, width = graph.first, graph.role, graph.size, len(heads)
+    votes, usual = room[0], room[1].view(np.int32)
+    relation = -1
+    for row in range(len(entities)):
+        if relations[row] != relation:
+            relation, at, high = relations[row], 0, len(keys)
+            while at < high:
+                middle = (at + high) // 2
+                at, high = (middle + 1, high) if keys[middle] < relation * width else (at, middle)
+            for other in range(width):
+                both = np.float32(0)
+                if at < len(keys) and keys[at] == relation * width + other:
+                    both, at = counts[at], at + 1
+                votes[other] = both / (heads[other] + 1) * (other != relation)
+                usual[other] = (both + 0.2) / (heads[other] * share[relation] + 0.2) >= 0.1
+        entity, total, best = entities[row], np.float32(0), np.float32(0)
+        roles = fitting = count = 0
+        degree = graph.degree[entity]
+        for pair in range(np.uint32(first[entity]), np.uint32(first[entity + 1])):
+            own, size = np.uint32(role[pair]), sizes[pair]
+            if hidden.shape[1]:
+                lost = count_hidden(hidden[row], entity, own, -1)
+                size, degree = size - lost, degree - lost
+                if not size:
+                    continue
+            total, best = total + votes[own], max(best, votes[own])
+            roles, fitting, count = (
+                roles + 1,
+                fitting + usual[own],
+                count + size * (own == relation),
+            )
+        features[0, row], features[1, row] = total / max(roles, 1) + 1e-4, best + 1e-4
+        features[2, row], features[3, row] = count + 1, count == 0
+        features[4, row], features[5, row] = degree + 1, roles + 1
+        features[6, row] = (roles > 0) & (fitting == 0) & (count == 0)

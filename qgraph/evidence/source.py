@@ -1,10 +1,14 @@
 """What every source of evidence offers: named features, and reasons."""
 
+from functools import cached_property
 from typing import ClassVar, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from qgraph.compiled import host
+from qgraph.evidence.adjacency import count_edges
 from qgraph.evidence.facts import Facts
 from qgraph.evidence.hidden import Hidden
 from qgraph.tensors import find
@@ -24,15 +28,26 @@ class Given(NamedTuple):
         """The same for the ``chosen`` rows alone."""
         return self if self.hidden is None else self._replace(hidden=self.hidden.take(chosen))
 
+    def hidden_edges(self, rows: int) -> np.ndarray:
+        """``[rows, m, 3]``: the edges that each row lacks, for a compiled loop."""
+        return (
+            host(torch.stack(self.hidden, 2)) if self.hidden else np.empty((rows, 0, 3), np.int64)
+        )
+
+    def tensor(self, values: np.ndarray) -> Tensor:
+        """What a compiled loop gave, on the device."""
+        return torch.from_numpy(values).to(self.facts.index.device)
+
     def edges(self, entities: Tensor, relations: Tensor) -> Tensor:
         """``[n]``: how many edges each row's entity has of its relation."""
-        count = self.facts.index.edges_from(entities, relations)[1]
-        return count - self.hidden.matching(None, entities, relations) if self.hidden else count
+        hidden, counts = self.hidden_edges(len(entities)), np.empty(len(entities), np.float32)
+        count_edges(self.facts.adjacency, host(entities), host(relations), hidden, counts)
+        return self.tensor(counts)
 
     def degree(self, entities: Tensor) -> Tensor:
         """``[n]``: how many it has of all relations."""
         count = self.facts.index.degree[entities]
-        return count - self.hidden.matching(None, entities) if self.hidden else count
+        return count - (self.hidden.heads == entities[:, None]).sum(1) if self.hidden else count
 
 
 class Pairs(NamedTuple):
@@ -87,6 +102,8 @@ class Source(nn.Module):
     name: ClassVar[str]
     entity_features: ClassVar[tuple[str, ...]] = ()
     pair_features: ClassVar[tuple[str, ...]] = ()
+    by_profile: ClassVar[bool] = False
+    """Whether entities with no edge of a relation differ only by their roles and their degree."""
     rising: ClassVar[bool] = False
     """Whether the features of a pair can only speak for it. Such a source has no groups."""
 
@@ -94,6 +111,11 @@ class Source(nn.Module):
         super().__init__()
         for name, table in tables.items():
             self.register_buffer(name, table)
+
+    @cached_property
+    def on_host(self) -> dict[str, np.ndarray]:
+        """Its tables by name, for compiled loops."""
+        return {name: host(table) for name, table in self.named_buffers()}
 
     @classmethod
     def fit(cls, given: Given) -> "Source":
@@ -129,6 +151,12 @@ class Source(nn.Module):
     def pairs(self, given: Given, heads: Tensor, relations: Tensor) -> Pairs:
         """The edges from ``heads`` by ``relations``, both ``[n]``, that it knows something of."""
         raise NotImplementedError
+
+    def listed(self, given: Given, edges: Tensor) -> Pairs:
+        """The same for ``edges`` ``[n, 3]`` alone, as rows of one tail."""
+        heads, relations, tails = edges.T.contiguous()
+        first = torch.arange(len(edges), device=edges.device) * given.facts.index.num_entities
+        return self.pairs(given, heads, relations).at(first + tails)
 
     def rules(self) -> tuple[Tensor, Tensor, Tensor]:
         """Its rules' relations ``[n]``, steps ``[n, steps]`` padded with -1, and confidences."""

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 class Term(nn.Module):
     """One hidden layer."""
 
-    def __init__(self, inputs: int, outputs: int, num_relations: int, hidden: int = 32) -> None:
+    def __init__(self, inputs: int, outputs: int, num_relations: int, hidden: int) -> None:
         super().__init__()
         self.first = nn.Parameter(torch.zeros(hidden, inputs))
         self.bias = nn.Parameter(torch.zeros(hidden))
@@ -15,13 +15,13 @@ class Term(nn.Module):
         self.relations = nn.Parameter(torch.zeros(num_relations, hidden))
 
     def hidden(self, features: Tensor, relations: Tensor) -> Tensor:
-        """``[hidden, n]``, before the activation."""
-        bias = self.bias + self.relations.index_select(0, relations)
-        return torch.addmm(bias.T, self.first, features.T)
+        """``[n, hidden]``, before the activation."""
+        bias = (self.bias + self.relations).index_select(0, relations)
+        return torch.addmm(bias, features, self.first.T)
 
     def forward(self, features: Tensor, relations: Tensor) -> Tensor:
         """``[outputs, n]`` for ``features`` ``[n, inputs]`` and ``relations`` ``[n or 1]``."""
-        return self.last @ self.hidden(features, relations).relu_()
+        return self.last @ self.hidden(features, relations).relu_().T
 
 
 class Gain(Term):
@@ -30,12 +30,12 @@ class Gain(Term):
     So a rule can only raise a score. How much it does depends on a ``context``.
     """
 
-    def __init__(self, inputs: int, context: int, num_relations: int, hidden: int = 24) -> None:
+    def __init__(self, inputs: int, context: int, num_relations: int, hidden: int) -> None:
         super().__init__(context, 1, num_relations, hidden)
         self.rising = nn.Parameter(torch.zeros(hidden, inputs))
 
     def gain(self, features: Tensor, context: Tensor, relations: Tensor) -> Tensor:
         """``[n]`` for ``features`` ``[n, inputs]`` and ``context`` ``[n, context]``."""
         without = self.hidden(context, relations)
-        rise = torch.addmm(without, self.rising.abs(), features.T).sigmoid() - without.sigmoid()
-        return 4 * (self.last.abs() @ rise)[0]
+        raised = torch.addmm(without, features, self.rising.abs().T)
+        return (raised.sigmoid_() - without.sigmoid()) @ (4 * self.last.abs()[0])

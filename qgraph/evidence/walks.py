@@ -1,14 +1,15 @@
 """Walking many rules at once over the recorded facts, at a bounded cost for each head."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
 import torch
+from numpy import ndarray
 from torch import Tensor
 
-from qgraph.evidence.facts import Facts
-from qgraph.evidence.hidden import Hidden
-from qgraph.tensors import offsets, spans
+from qgraph.compiled import kernel
+from qgraph.evidence.adjacency import Adjacency, count_hidden, locate
+from qgraph.tensors import offsets
 
 _GRADES = 96  # of priority, three to each halving
 
@@ -16,27 +17,29 @@ _GRADES = 96  # of priority, three to each halving
 class Trie(NamedTuple):
     """Sequences of relations, merged where they begin alike. Node ``i`` is the ``i``-th root.
 
-    Each field but the last is ``[nodes]``.
+    Each field but the last two is ``[nodes]``.
 
     Attributes:
         relation: The step that leads to a node.
         first, children: Where a node's children lie.
         rule: The sequence that ends there, or -1.
         worth, worth_below: The best worth of the sequences through the node, with and without it.
+        rules: ``[roots]``, how many sequences each has.
     """
 
-    relation: Tensor
-    parent: Tensor
-    first: Tensor
-    children: Tensor
-    rule: Tensor
-    worth: Tensor
-    worth_below: Tensor
+    relation: ndarray
+    first: ndarray
+    children: ndarray
+    rule: ndarray
+    worth: ndarray
+    worth_below: ndarray
+    rules: ndarray
     depth: int
 
     @classmethod
     def of(cls, root: Tensor, bodies: Tensor, worth: Tensor, roots: int) -> "Trie":
         """From distinct ``bodies`` ``[rules, steps]``, padded with -1, each with its ``root``."""
+        root, bodies, worth = root.cpu(), bodies.cpu(), worth.cpu()
         relation, parent = [root.new_full((roots,), -1)], [root.new_full((roots,), -1)]
         node, count, visited = root.clone(), roots, []
         width = int(bodies.max()) + 1 if len(bodies) else 1
@@ -58,126 +61,243 @@ class Trie(NamedTuple):
             best.scatter_reduce_(0, nodes, worth[going], "amax")
         below = torch.zeros_like(best).scatter_reduce_(0, parents[roots:], best[roots:], "amax")
         first = offsets(children)[:-1] + roots
-        return cls(
-            torch.cat(relation), parents, first, children, rule, best, below, bodies.shape[1]
-        )
+        ids = (x.int().numpy() for x in (torch.cat(relation), first, children, rule))
+        sizes = root.bincount(minlength=roots).numpy()
+        return cls._make([*ids, best.numpy(), below.numpy(), sizes, bodies.shape[1]])
 
 
-class Level(NamedTuple):
-    """Where walks of one length end. Each field is ``[n]``, ordered by row, entity and node.
+ENTITY, NODE, FIRST_MOVE, LAST_MOVE, _BEFORE, _EARLIER = range(6)
+FORWARD, BACKWARD, WALKS = range(3)
+SOURCE, CHILD, START, SIZE, WAYS = range(5)
+
+
+class Walk(NamedTuple):
+    """The memory of one walk. A *stop* is an entity that it reaches at a node of the trie.
 
     Attributes:
-        forward: The chance that a walker who takes each edge of the next relation alike ends here.
-        backward: The same for one who starts here, walks the other way and ends at the head.
-        walks: Their number.
+        stops: ``[n, 6]``: ``ENTITY``, ``NODE``, the range of the moves to that node, and the two
+            entities before it if all its walks agree on them.
+        mass: ``[n, 3]``. ``FORWARD`` is the chance that a walker who takes each edge of the next
+            relation alike ends at a stop. ``BACKWARD`` is the same for one who starts there, walks
+            the other way and ends at the head. ``WALKS`` is their number.
+        moves: ``[m, 5]``: from a ``SOURCE`` stop to a ``CHILD`` of its node, along the ``SIZE``
+            edges from ``START`` on, of which ``WAYS`` are not hidden.
+        slot: ``[entities]``, each one's latest stop. It is never cleared, so it must be checked.
+        cost, gain, chosen, spent: Room for :func:`afford`.
     """
 
-    row: Tensor
-    entity: Tensor
-    node: Tensor
-    forward: Tensor
-    backward: Tensor
-    walks: Tensor
+    stops: ndarray
+    mass: ndarray
+    moves: ndarray
+    slot: ndarray
+    cost: ndarray
+    gain: ndarray
+    chosen: ndarray
+    spent: ndarray
+    budget: int
 
-    def take(self, at: Tensor) -> "Level":
-        return Level(*(field.index_select(0, at) for field in self))
+    @classmethod
+    def empty(cls, graph: Adjacency, trie: Trie, budget: int) -> "Walk":
+        """For walks that look up and follow at most ``budget`` edges at each step."""
+        most = trie.depth * budget + 1
+        return cls(
+            np.empty((most, 6), np.int32),
+            np.empty((most, 3), np.float32),
+            np.empty((most, 5), np.int32),
+            np.zeros(len(graph.degree), np.int32),
+            np.empty(budget, np.int32),
+            np.empty(budget, np.float32),
+            np.empty(budget, np.int32),
+            np.empty(_GRADES, np.int64),
+            budget,
+        )
 
 
-def afford(row: Tensor, gain: Tensor, cost: Tensor, rows: int, budget: int) -> Tensor:
-    """The positions of the items with the most ``gain`` for their ``cost`` that fit each row's
-    ``budget``. All three are ``[n]``, ordered by ``row``. Nothing is sorted but a histogram.
+@kernel
+def afford(gain: ndarray, cost: ndarray, count: int, budget: int, spent: ndarray) -> None:
+    """Of the first ``count`` items, keep those with the most ``gain`` for their ``cost`` that fit
+    the ``budget``, and set the others' cost to 0. Nothing is sorted but the histogram ``spent``.
     """
-    at = ((cost > 0) & (cost <= budget)).nonzero()[:, 0]
-    row, cost = row.index_select(0, at), cost.index_select(0, at)
-    if not len(at) or cost.new_zeros(rows).index_add_(0, row, cost).max() <= budget:
-        return at
-    grade = gain.index_select(0, at).div_(cost).log2_().mul_(-3).clamp_(0, _GRADES - 1).long()
-    cell = grade.add_(row, alpha=_GRADES)
-    costs = cost.new_zeros(rows * _GRADES).index_add_(0, cell, cost).view(rows, -1)
-    left = budget - costs.cumsum(1)
-    kept = (left >= 0).view(-1).index_select(0, cell)
-    # The grade at which a row's budget runs out gets what is left of it, in the items' order.
-    last = ((left < 0) & (left + costs > 0)).view(-1).index_select(0, cell).nonzero()[:, 0]
-    later = cost.new_zeros(rows).index_add_(0, row[last], cost[last]).cumsum(0)[row[last]]
-    kept[last] = later - cost[last].cumsum(0) + left.view(-1)[cell[last]] >= 0
-    return at[kept]
+    total = 0
+    for at in range(count):
+        cost[at] *= cost[at] <= budget
+        total += cost[at]
+    if total <= budget:
+        return
+    grade = gain.view(np.int32)  # a float's bits are about its logarithm
+    for at in range(count):
+        gain[at] /= np.float32(max(cost[at], 1))
+    for at in range(count):
+        grade[at] = min(max((0x3F800000 - grade[at]) * 3 >> 23, 0), _GRADES - 1)
+    for at in range(_GRADES):
+        spent[at] = 0
+    for at in range(count):
+        spent[np.uint32(grade[at])] += cost[at]
+    last = 0
+    while spent[last] <= budget:
+        budget -= spent[last]
+        last += 1
+    for at in range(count):  # the last grade gets what is left, in the items' order
+        kept = (grade[at] < last) | ((grade[at] == last) & (cost[at] <= budget))
+        budget -= cost[at] * (kept & (grade[at] == last))
+        cost[at] *= kept
 
 
-def walk(
-    facts: Facts,
+@kernel
+def _plan_moves(
+    graph: Adjacency, trie: Trie, hidden: ndarray, low: int, high: int, made: int, state: Walk
+) -> int:
+    """Add to the ``made`` moves those worth making from the stops ``low`` to ``high``."""
+    stops, mass, moves, _, cost, gain, chosen, spent, budget = state
+    first, role, start, size, _, _, _ = graph
+    for at in range(low, high):
+        node = np.uint32(stops[at, NODE])
+        cost[at - low] = trie.children[node]
+        gain[at - low] = trie.worth_below[node] * mass[at, FORWARD]
+    afford(gain, cost, high - low, budget, spent)
+    sources = 0
+    for at in range(low, high):
+        chosen[sources] = at
+        sources += cost[at - low] > 0
+    count = begin = 0
+    while begin < sources:
+        node, end = stops[chosen[begin], NODE], begin + 1
+        while end < sources and stops[chosen[end], NODE] == node:
+            end += 1
+        for child in range(trie.first[node], trie.first[node] + trie.children[node]):
+            relation, worth = trie.relation[child], trie.worth[child]
+            for place in range(begin, end):
+                source = np.uint32(chosen[np.uint32(place)])
+                entity = np.uint32(stops[source, ENTITY])
+                pair = locate(role, first[entity], first[entity + 1] - first[entity], relation)
+                if pair >= 0:
+                    at, ways = np.uint32(made + count), size[pair]
+                    moves[at, SOURCE], moves[at, CHILD] = source, child
+                    moves[at, START], moves[at, SIZE] = start[pair], ways
+                    if len(hidden):
+                        ways -= count_hidden(hidden, entity, relation, -1)
+                    cost[count], gain[count] = ways, worth * mass[source, FORWARD]
+                    count += 1
+        begin = end
+    afford(gain, cost, count, budget, spent)
+    planned = made
+    for at in range(count):
+        for field in range(WAYS):
+            moves[np.uint32(planned), field] = moves[np.uint32(made + at), field]
+        moves[np.uint32(planned), WAYS] = cost[at]
+        planned += cost[at] > 0
+    return planned
+
+
+@kernel
+def _move(
+    graph: Adjacency,
     trie: Trie,
-    heads: Tensor,
-    roots: Tensor,
-    budget: int,
-    hidden: Hidden | None = None,
-) -> Iterator[Level]:
-    """Follow the sequences beneath ``roots`` from ``heads``, both ``[rows]``, a step at a time.
+    hidden: ndarray,
+    target: int,
+    low: int,
+    high: int,
+    count: int,
+    state: Walk,
+) -> int:
+    """Make the moves ``low`` to ``high``, all to one node, and add to the ``count`` stops."""
+    stops, mass, moves, slot = state.stops, state.mass, state.moves, state.slot
+    tails, in_degree = graph.tails, graph.in_degree
+    head, node, begin = stops[0, ENTITY], moves[low, CHILD], count
+    back, narrow = trie.relation[node] ^ 1, target >= 0 and trie.children[node] == 0
+    for move in range(low, high):
+        source = np.uint32(moves[move, SOURCE])
+        start, size = np.int64(moves[move, START]), np.int64(moves[move, SIZE])
+        if narrow:
+            start = locate(tails, start, size, target)
+            size = np.int64(start >= 0)
+        origin, before, earlier = (
+            stops[source, ENTITY],
+            stops[source, _BEFORE],
+            stops[source, _EARLIER],
+        )
+        forward = mass[source, FORWARD] / np.float32(moves[move, WAYS])
+        backward, walks = mass[source, BACKWARD], mass[source, WALKS]
+        for edge in range(start, start + size):
+            entity, ways_back = tails[np.uint64(edge)], in_degree[np.uint64(edge)]
+            if (entity == head) | (entity == origin) | (entity == before) | (entity == earlier):
+                continue
+            if len(hidden):
+                if count_hidden(hidden, entity, back, origin):
+                    continue
+                ways_back -= count_hidden(hidden, entity, back, -1)
+            at = np.uint32(slot[np.uint32(entity)])
+            if begin <= at < count and stops[at, ENTITY] == entity:
+                mass[at, FORWARD] += forward
+                mass[at, BACKWARD] += backward / np.float32(ways_back)
+                mass[at, WALKS] += walks
+                stops[at, _BEFORE] = -1
+                if stops[at, _EARLIER] != before:
+                    stops[at, _EARLIER] = -1
+            else:
+                at = np.uint32(count)
+                slot[np.uint32(entity)] = count
+                count += 1
+                stops[at, ENTITY], stops[at, NODE] = entity, node
+                stops[at, FIRST_MOVE], stops[at, LAST_MOVE] = low, high
+                stops[at, _BEFORE], stops[at, _EARLIER] = origin, before
+                mass[at, FORWARD], mass[at, WALKS] = forward, walks
+                mass[at, BACKWARD] = backward / np.float32(ways_back)
+    return count
+
+
+@kernel
+def walk(
+    graph: Adjacency, trie: Trie, head: int, root: int, hidden: ndarray, target: int, state: Walk
+) -> int:
+    """Follow the sequences beneath ``root`` from ``head``, and give the number of stops.
 
     Walks that meet go on as one. None returns to its head, and none enters an entity that all
-    of those it stands for came from, or began with: so no fact can vouch for itself. At each
-    step a row looks up and follows at most ``budget`` edges, the most promising first. It
-    walks as if its ``hidden`` edges were not there.
+    of those it stands for came from, or began with: so no fact can vouch for itself. Each step
+    takes the most promising edges first, as if those in ``hidden`` ``[m, 3]`` were not there.
+    A ``target`` other than -1 spares the work of last steps to any other entity.
     """
-    index, rows = facts.index, len(heads)
-    ones = torch.ones(rows, device=heads.device)
-    level = Level(torch.arange(rows, device=heads.device), heads, roots, ones, ones, ones)
-    barred = heads.new_empty(0, rows)
-    for depth in range(trie.depth):
-        fan = trie.children.index_select(0, level.node)
-        gain = trie.worth_below.index_select(0, level.node).mul_(level.forward)
-        at = afford(level.row, gain, fan, rows, budget)
-        owner, node = spans(trie.first[level.node[at]], fan[at])
-        at = at.index_select(0, owner)
-        row, relation = level.row.index_select(0, at), trie.relation.index_select(0, node)
-        start, size = index.edges_from(origin := level.entity.index_select(0, at), relation)
-        ways = size - hidden.matching(row, origin, relation) if hidden else size
-        gain = trie.worth.index_select(0, node).mul_(level.forward.index_select(0, at))
-        taken = afford(row, gain, ways, rows, budget)
-        at, node, start, size, ways = (
-            x.index_select(0, taken) for x in (at, node, start, size, ways)
-        )
-        source = level.take(at)
-        owner, edge = spans(start, size)
-        entity, ways_back = index.tails.index_select(0, edge), facts.in_degree.index_select(0, edge)
-        allowed = entity != heads.index_select(0, source.row).index_select(0, owner)
-        for column in (source.entity, *barred.index_select(1, at)):
-            allowed &= entity != column.index_select(0, owner)
-        if hidden:
-            row, back = source.row[owner], (trie.relation[node] ^ 1)[owner]
-            lost = hidden.matching(row, entity, back)
-            near = lost.nonzero()[:, 0]
-            edges = entity[near], back[near], source.entity[owner[near]]
-            allowed[near] &= hidden.matching(row[near], *edges) == 0
-            ways_back -= lost
-        kept = allowed.nonzero()[:, 0]
-        owner, ways_back, entity = (x.index_select(0, kept) for x in (owner, ways_back, entity))
-        nodes = len(trie.relation)
-        keys = (source.row * (index.num_entities * nodes)).add_(node).index_select(0, owner)
-        keys, order = keys.add_(entity, alpha=nodes).sort(stable=True)
-        keys, place, counts = keys.unique_consecutive(return_inverse=True, return_counts=True)
-        owner, ways_back = owner.index_select(0, order), ways_back.index_select(0, order)
-        shares = (
-            (source.forward / ways).index_select(0, owner),
-            source.backward.index_select(0, owner).div_(ways_back),
-            source.walks.index_select(0, owner),
-        )
-        first = offsets(counts)[:-1]
-        one = owner.index_select(0, first)
-        level = Level(
-            source.row.index_select(0, one),
-            entity.index_select(0, order.index_select(0, first)),
-            node.index_select(0, one),
-            *(x.new_zeros(len(keys)).index_add_(0, place, x) for x in shares),
-        )
-        yield level
-        if not len(keys):
-            return
-        if 0 < depth < trie.depth - 1:
-            earlier = torch.cat([source.entity[None], barred.index_select(1, at)])
-            differing = (
-                earlier.index_select(1, owner) != earlier.index_select(1, one[place])
-            ).float()
-            several = differing.new_zeros(len(earlier), len(keys)).index_add_(1, place, differing)
-            barred = earlier.index_select(1, one).masked_fill_(several > 0, -1)
-        else:
-            barred = heads.new_empty(0, len(keys))
+    stops, mass, moves = state.stops, state.mass, state.moves
+    stops[0, ENTITY], stops[0, NODE], stops[0, _BEFORE], stops[0, _EARLIER] = head, root, -1, -1
+    mass[0, FORWARD] = mass[0, BACKWARD] = mass[0, WALKS] = 1
+    low, count, made = np.int64(0), np.int64(1), np.int64(0)
+    for _ in range(trie.depth):
+        planned, low = _plan_moves(graph, trie, hidden, low, count, made, state), count
+        while made < planned:
+            end = made + 1
+            while end < planned and moves[end, CHILD] == moves[made, CHILD]:
+                end += 1
+            count, made = _move(graph, trie, hidden, target, made, end, count, state), end
+    return count
+
+
+@kernel
+def retrace(
+    graph: Adjacency, trie: Trie, hidden: ndarray, stop: int, state: Walk, path: ndarray
+) -> int:
+    """Write the strongest way to ``stop`` that visits no entity twice, and give its steps, or 0.
+
+    ``path`` ``[depth, 3]`` gets its edges from the last to the first.
+    """
+    stops, moves, steps = state.stops, state.moves, 0
+    while stop:
+        entity, relation = stops[stop, ENTITY], trie.relation[stops[stop, NODE]]
+        path[steps, 1], path[steps, 2] = relation, entity
+        best, strongest = -1, np.float32(-1)
+        for move in range(stops[stop, FIRST_MOVE], stops[stop, LAST_MOVE]):
+            source = moves[move, SOURCE]
+            strength, origin = (
+                state.mass[source, FORWARD] / moves[move, WAYS],
+                stops[source, ENTITY],
+            )
+            if strength <= strongest or count_hidden(hidden, origin, relation, entity):
+                continue
+            fresh = locate(graph.tails, moves[move, START], moves[move, SIZE], entity) >= 0
+            for step in range(steps + 1):
+                fresh &= path[step, 2] != origin
+            if fresh:
+                best, strongest = source, strength
+        if best < 0:
+            return 0
+        path[steps, 0], stop, steps = stops[best, ENTITY], best, steps + 1
+    return steps

@@ -26,7 +26,7 @@ from qgraph.io.locking import locked, patiently
 
 __all__ = ["discard", "load", "locked", "prepare", "read_tensors", "save", "write_tensors"]
 
-FORMAT = 2
+FORMAT = 3
 CHECKPOINT = "checkpoint-{}.safetensors"
 _MANIFEST = "model.json"
 _SCRATCH = ".qgraph-partial"  # a folder, since safetensors adds temporary files of its own

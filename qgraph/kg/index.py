@@ -39,6 +39,7 @@ class FactIndex:
         pairs: ``[pairs]``, the sorted keys.
         pair_ptr: ``[pairs + 1]``, where each pair's edges lie.
         relation_ptr: ``[relations + 1]``, where each relation's pairs lie.
+        edge_ptr: ``[relations + 1]``, where each relation's edges lie.
         heads, tails: ``[edges]``.
         degree: ``[entities]``, the number of edges that leave each entity.
     """
@@ -57,6 +58,7 @@ class FactIndex:
         self.relation_ptr = torch.searchsorted(
             self.pairs, torch.arange(num_relations + 1) * num_entities
         )
+        self.edge_ptr = self.pair_ptr[self.relation_ptr]
         self.degree = torch.bincount(self.heads, minlength=num_entities)
 
     @property

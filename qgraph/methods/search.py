@@ -51,13 +51,13 @@ class Search(Method):
 
     Args:
         k: How many entities of each variable send along predicted edges.
-        cache_mb: The bound on the memory of cached rows.
+        cache_mb: The bound on the memory of cached rows. By default 512, and more on a large GPU.
     """
 
     k: int = 8
     t_norm: str = "product"
     strictness: float = 1.0
-    cache_mb: float = 512.0
+    cache_mb: float | None = None
 
     def prepare(self) -> None:
         at_least(1, k=self.k)

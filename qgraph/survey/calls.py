@@ -224,7 +224,7 @@ class Survey:
         alike = torch.isin(sets.of_entity, owner[shared])
         alike[own] = False
         ids, lengths = (
-            alike.nonzero()[:, 0],
+            alike.nonzero()[:, 0].to(table.device),
             torch.linalg.vector_norm(table, dim=1).clamp_(min=1e-12),
         )
         scores, order = (table @ table[own] / lengths / lengths[own])[ids].sort(

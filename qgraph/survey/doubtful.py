@@ -31,9 +31,9 @@ def without_embedding(calibrator: Calibrator, prior: Calibrator) -> Calibrator:
     if calibrator.scores is None:
         return calibrator
     sources = (source for source in calibrator if source is not calibrator.scores)
-    plain = Calibrator(sources, len(calibrator.predicts)).to(calibrator.predicts.device)
+    plain = prior.over(sources, len(calibrator.predicts))
     plain.predicts = calibrator.predicts
-    return plain.inherit(prior.named_parameters())
+    return plain
 
 
 class Judge:
@@ -52,7 +52,7 @@ class Judge:
         self.group = shuffle(facts, self.index.num_entities, seed=0)
         self.groups, self.members = self.group.sort()
         index = self.index
-        self.sizes = index.pair_ptr[index.relation_ptr].diff()
+        self.sizes = index.edge_ptr.diff()
         single = index.pairs[index.pair_ptr.diff() == 1] // index.num_entities
         # Entities without an edge of a relation share the part of those with one (Good-Turing).
         lacking = index.num_entities - index.relation_ptr.diff() + 1

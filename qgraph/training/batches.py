@@ -1,35 +1,53 @@
 """Batches for the link predictor: facts grouped by head and relation, and sampled negatives."""
 
 from collections.abc import Iterator
+from itertools import pairwise, repeat
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from qgraph.distributed import Shard
 from qgraph.kg.index import FactIndex
 from qgraph.tensors import offsets, spans
 
 TAILS_PER_ROW = 8
+_LISTED = 256  # batches that are prepared together, so that the host seldom waits for a GPU
 _CERTAIN = 2**30  # chances are whole numbers, whose sums are the same on every device
 
 
-class Batch(NamedTuple):
-    """Entities are given as positions in ``candidates``.
+class Rows(NamedTuple):
+    """Heads and relations with some of their tails, which share one softmax.
 
     Attributes:
-        candidates: ``[c]``, the entities of the softmax: the batch's own and the sampled ones.
-        correction: ``[c]``, minus the log of each one's chance of being there.
-        heads, relations: ``[rows]``. The tails of a row share its softmax.
-        row, tails, weights: ``[facts]``, ordered by row. A fact may stand for several.
+        heads, relations: ``[rows]``.
+        partners: ``[rows]``, one tail of each, for the loss over relations.
+        row, tails, weights: ``[facts]``. A fact may stand for several.
     """
 
-    candidates: Tensor
-    correction: Tensor
     heads: Tensor
     relations: Tensor
+    partners: Tensor
     row: Tensor
     tails: Tensor
     weights: Tensor
+
+
+class Batch(NamedTuple):
+    """``rows``, and the part of their softmax that one process computes.
+
+    Attributes:
+        candidates: Its entities among those of the softmax: ids ``[c]``, or a slice of all.
+        correction: ``[c]``, minus the log of each one's chance of being there. None if all are.
+        own: Which of the heads, the partners and the tails, laid end to end, are its entities.
+        places: Where each of those lies in ``candidates``.
+    """
+
+    rows: Rows
+    candidates: Tensor | slice
+    correction: Tensor | None
+    own: Tensor | slice
+    places: Tensor
 
 
 class Negatives:
@@ -40,7 +58,7 @@ class Negatives:
     """
 
     def __init__(self, index: FactIndex, count: int) -> None:
-        self.device, self.width = index.device, index.num_entities
+        self.device, self.width, self.count = index.device, index.num_entities, count
         chance = torch.ones(self.width, dtype=torch.float64)
         if count:
             relation, entity = index.pairs.cpu() // self.width, index.pairs.cpu() % self.width
@@ -52,8 +70,10 @@ class Negatives:
         self.chance = (chance * _CERTAIN).ceil().long().to(self.device)
         self.correction = -chance.log().float().to(self.device)
 
-    def draws(self, generator: torch.Generator) -> Iterator[Tensor]:
-        """An endless series of draws."""
+    def draws(self, generator: torch.Generator) -> Iterator[Tensor | None]:
+        """An endless series of draws. None stands for all entities."""
+        if not self.count:
+            yield from repeat(None)
         entities = torch.randperm(self.width, generator=generator).to(self.device)
         line = offsets(self.chance[entities])
         points = torch.arange(0, int(line[-1]), _CERTAIN, device=self.device)
@@ -62,22 +82,23 @@ class Negatives:
             hit = torch.searchsorted(line, points + shift, right=True)
             yield entities[hit.clamp_(max=self.width) - 1]
 
-    def batch(
-        self, drawn: Tensor, keys: Tensor, row: Tensor, tails: Tensor, weights: Tensor
-    ) -> Batch:
-        """The batch of the pairs ``keys`` ``[rows]``, with the negatives that were ``drawn``."""
-        own = torch.cat([keys % self.width, tails])
-        candidates, place = torch.cat([own, drawn]).unique(return_inverse=True)
-        correction = self.correction[candidates].index_fill_(0, place[: len(own)], 0)
-        heads, tails = place[: len(keys)], place[len(keys) : len(own)]
-        return Batch(candidates, correction, heads, keys // self.width, row, tails, weights)
+    def batch(self, rows: Rows, drawn: Tensor | None, shard: Shard) -> Batch:
+        """The softmax of ``rows`` over their own entities and those ``drawn``."""
+        entities = torch.cat([rows.heads, rows.partners, rows.tails])
+        entities = entities[own := shard.owned(entities)]
+        if drawn is None:
+            return Batch(rows, shard.ids, None, own, entities // shard.size)
+        drawn = drawn[shard.owned(drawn)]
+        candidates, place = torch.cat([entities, drawn]).unique(return_inverse=True)
+        correction = self.correction[candidates].index_fill_(0, place[: len(entities)], 0)
+        return Batch(rows, candidates, correction, own, place[: len(entities)])
 
 
 class Batches:
     """Every fact, in both directions, once an epoch."""
 
-    def __init__(self, index: FactIndex, batch_size: int, negatives: int) -> None:
-        self.index, self.batch_size = index, batch_size
+    def __init__(self, index: FactIndex, batch_size: int, negatives: int, shard: Shard) -> None:
+        self.index, self.batch_size, self.shard = index, batch_size, shard
         self.counts = index.pair_ptr.diff()
         pair, part = spans(self.counts * 0, -(-self.counts // TAILS_PER_ROW))
         self.first = index.pair_ptr[pair] + part * TAILS_PER_ROW
@@ -97,7 +118,13 @@ class Batches:
         order = shuffled(len(index.tails))  # regroups each pair's tails
         tails = index.tails[order[torch.repeat_interleave(self.counts)[order].argsort(stable=True)]]
         draws = self.negatives.draws(generator)
-        for rows in shuffled(len(self.first)).split(self.batch_size):
-            row, edge = spans(self.first[rows], self.sizes[rows])
-            weights = torch.ones(len(row), device=index.device)
-            yield self.negatives.batch(next(draws), self.keys[rows], row, tails[edge], weights)
+        for some in shuffled(len(self.first)).split(self.batch_size * _LISTED):
+            first, sizes, keys = self.first[some], self.sizes[some], self.keys[some]
+            row, edge = spans(first, sizes)
+            by_row = keys % index.num_entities, keys // index.num_entities, tails[first]
+            by_fact = row % self.batch_size, tails[edge], torch.ones(len(row), device=row.device)
+            cuts = [*offsets(sizes)[: -1 : self.batch_size].tolist(), len(row)]
+            for step, (start, stop) in enumerate(pairwise(cuts)):
+                chosen = slice(step * self.batch_size, (step + 1) * self.batch_size)
+                rows = Rows(*(x[chosen] for x in by_row), *(x[start:stop] for x in by_fact))
+                yield self.negatives.batch(rows, next(draws), self.shard)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from qgraph.distributed import ALONE, Shard
 from qgraph.evidence.calibrator import Calibrator
 from qgraph.evidence.embedding import Embedding, Softmax
 from qgraph.evidence.facts import Facts
@@ -108,20 +109,21 @@ def fit_calibrator(
 
     place, order = holdout.shuffle(kg.valid, index.num_entities, seed).sort()
     valid, aside = kg.valid[order], int((place < min(_ASIDE, len(place) // 4)).sum())
-    examples = collect(calibrator, given, valid, _ROWS, seed, aside)
-    first = examples.without_aside()
     count = _folds_needed(len(kg.train), len(valid))
+    shard = Shard.current() if len(valid) >= _ENOUGH else ALONE
+    examples = collect(calibrator, given, valid, _ROWS, seed, aside, shard)
+    first = examples.without_aside(shard)
     parts = _folds(
         given, kg.train, count, holdout.missing_share(len(kg.train), len(valid)), linked, seed
     )
     if len(valid) or not parts:
         parts.append(first.without_scores(len(prior.entity_features)))
-    optimise(prior, Examples.join(parts), seed, most=_PRIOR_STEPS)
+    optimise(prior, Examples.join(parts), seed, most=_PRIOR_STEPS, shard=shard)
 
     calibrator.inherit(prior.named_parameters()).shared.data[0] = 2 * math.log(0.5)
     if not len(valid):
         centre(calibrator, examples, 2 * holdout.HELD_OUT * len(kg.train))
-    optimise(calibrator, first, seed)
+    optimise(calibrator, first, seed, shard=shard)
     comparison: dict[str, float] = {}
     if aside:
         known = FactIndex(torch.cat([kg.train, valid[aside:]]), index.num_entities, relations)
@@ -129,7 +131,7 @@ def fit_calibrator(
         comparison["facts"] = aside
         for name, scorer in link_scorers(calibrator, given).items():
             comparison[name] = ranker.mrr(scorer)
-        optimise(calibrator, examples, seed + 1, effort=0.4)
+        optimise(calibrator, examples, seed + 1, effort=0.4, shard=shard)
     return Fitted(calibrator, prior, comparison)
 
 
@@ -141,8 +143,7 @@ def adapt(
     The rules are the ``parent``'s and their own, with the counts of both graphs.
     """
     index, linked = given.facts.index, parent.linked
-    calibrator = Calibrator(count_sources(given, linked, seed, parent), index.num_relations)
-    calibrator.to(index.device).inherit(prior.named_parameters())
+    calibrator = prior.over(count_sources(given, linked, seed, parent), index.num_relations)
     count = _folds_needed(len(facts), 0, *_ADAPTING)
     if parts := _folds(given, facts, count, missing, linked, seed, parent):
         optimise(calibrator, Examples.join(parts), seed, 0.5, _PRIOR_STEPS)

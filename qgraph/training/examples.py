@@ -10,6 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from qgraph.distributed import ALONE, Shard
 from qgraph.evidence.calibrator import Calibrator, Listed
 from qgraph.evidence.links import Links
 from qgraph.evidence.source import Given, Pairs
@@ -73,9 +74,10 @@ class Examples(NamedTuple):
         part = Examples._make([*fields, pairs])
         return part._replace(row=rows.cumsum(0)[part.row] - 1)
 
-    def without_aside(self) -> "Examples":
+    def without_aside(self, shard: Shard) -> "Examples":
         """The same, had the facts that are set aside not been held out."""
-        share = (self.aside.sum() / self.held_out.sum().clamp(min=1)).clamp(max=0.9)
+        aside, held = (shard.total(mask.sum()) for mask in (self.aside, self.held_out))
+        share = (aside / held.clamp(min=1)).clamp(max=0.9)
         held_out, weight = self.held_out & ~self.aside, self.weight * ~self.aside
         return self._replace(shift=self.shift + (-share).log1p(), held_out=held_out, weight=weight)
 
@@ -194,8 +196,8 @@ class _Collector:
         """Random tails of each row, by their edges of the relation, by their degree, and alike."""
         index, draws, width = self.index, self.draws, self.width
         row = torch.arange(len(relations), device=relations.device).repeat(_DRAWN // 4)
-        start = index.pair_ptr[index.relation_ptr[relations]]
-        size = index.pair_ptr[index.relation_ptr[relations + 1]] - start
+        start = index.edge_ptr[relations]
+        size = index.edge_ptr[relations + 1] - start
         twice = row.repeat(2)[size[row.repeat(2)] > 0]
         tails = [
             twice * width + index.tails[start[twice] + draws.below(size[twice])],
@@ -254,12 +256,18 @@ class _Collector:
 
 
 def collect(
-    calibrator: Calibrator, given: Given, held_out: Tensor, rows: int, seed: int = 0, aside: int = 0
+    calibrator: Calibrator,
+    given: Given,
+    held_out: Tensor,
+    rows: int,
+    seed: int = 0,
+    aside: int = 0,
+    shard: Shard = ALONE,
 ) -> Examples:
     """Sample the edges that the ``given`` facts lack, among them ``held_out`` ``[n, 3]``.
 
     About ``rows`` pairs of a head and a relation with a held-out fact are taken, and as many
-    others. The first ``aside`` facts are marked as set aside.
+    others. The first ``aside`` facts are marked as set aside. Each ``shard`` gets its own rows.
     """
     index = given.facts.index
     collector, size, out = _Collector(calibrator, given, held_out, aside, seed), 512, None
@@ -267,7 +275,9 @@ def collect(
         rows = max(min(rows, _SCORES // 2 // index.num_entities), 1000)
         size = block_rows(index.num_entities, index.device)
         out = torch.empty(size, index.num_entities, device=index.device)
-    blocks = zip(*(x.split(size) for x in collector.rows(rows)), strict=True)
+    blocks = zip(
+        *(x[shard.ids].contiguous().split(size) for x in collector.rows(rows)), strict=True
+    )
     return Examples.join(
         [
             collector.block(keys, weight, None if out is None else out[: len(keys)])

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
+from qgraph.distributed import ALONE, Shard
 from qgraph.evidence.calibrator import Calibrator
 from qgraph.evidence.terms import Gain, Term
 from qgraph.training.examples import Examples
@@ -49,34 +50,43 @@ def loss(examples: Examples, calibrator: Calibrator) -> Tensor:
     return likelihood + softplus((rivals[row[held]] + 1e-12).log() - logits[held]) @ weight[held]
 
 
-def centre(calibrator: Calibrator, examples: Examples, facts: float | None = None) -> None:
+def centre(
+    calibrator: Calibrator, examples: Examples, facts: float | None = None, shard: Shard = ALONE
+) -> None:
     """Shift the log-odds until the scores add up to ``facts``: by default, those held out."""
     weight = examples.weight * examples.row_weight[examples.row]
     logits, shift = examples.logits(calibrator), 0.0
     if facts is None:
-        facts = float(weight[examples.held_out].sum())
+        facts = float(shard.total(weight[examples.held_out].sum()))
     for _ in range(12 if facts and len(logits) else 0):
-        shift += float((facts / ((logits + shift).sigmoid() @ weight)).log().clamp(-3, 3))
+        expected = shard.total((logits + shift).sigmoid() @ weight)
+        shift += float((facts / expected).log().clamp(-3, 3))
     calibrator.shared.data[1] += shift
 
 
 def optimise(
-    calibrator: Calibrator, examples: Examples, seed: int, effort: float = 1, most: int = _STEPS
+    calibrator: Calibrator,
+    examples: Examples,
+    seed: int,
+    effort: float = 1,
+    most: int = _STEPS,
+    shard: Shard = ALONE,
 ) -> None:
     """Adam, with a Gaussian prior that keeps a weight near its start unless many facts move it.
 
     ``effort`` scales the learning rate and the steps, of which there are at ``most`` so many.
+    Each ``shard`` has its own ``examples``.
     """
-    if not (facts := int(examples.held_out.sum())):
+    if not (facts := int(shard.total(examples.held_out.sum()))):
         return
     rows = len(examples.relation)
-    count = -(-rows // _BATCH)
+    count = -(-int(shard.total(examples.relation.new_tensor(rows))) // _BATCH)
     place = torch.randperm(rows, generator=torch.Generator().manual_seed(seed)) % count
     place = place.to(examples.row.device)
     steps = int(effort * min(most, 60 + 20 * count, 10 + facts))
     batches = [examples.subset(place == batch) for batch in range(min(count, steps))]
-    centre(calibrator, Examples.join(batches[:16]))
-    scale = count / float(examples.row_weight[examples.row[examples.held_out]].sum())
+    centre(calibrator, Examples.join(batches[:16]), shard=shard)
+    scale = count / float(shard.total(examples.row_weight[examples.row[examples.held_out]].sum()))
     parameters = dict(calibrator.named_parameters())
     start = {name: value.detach().clone() for name, value in parameters.items()}
     optimiser = torch.optim.Adam(parameters.values(), betas=(0.9, 0.99), fused=True)
@@ -84,6 +94,7 @@ def optimise(
     for step in range(steps):
         with torch.enable_grad():
             (scale * loss(batches[step % count], calibrator)).backward()
+        shard.add_up(*(value.grad for value in parameters.values() if value.grad is not None))
         for name, value in parameters.items():
             if value.grad is not None:
                 value.grad.add_(value - start[name], alpha=2 * _firmness(name) / facts)

@@ -22,9 +22,11 @@ from qgraph.model import Model
 from qgraph.nn.messages import MESSAGES
 from qgraph.nn.predictor import LinkPredictor
 from qgraph.tensors import no_autograd, resolve_device
+from qgraph.training import trials
+from qgraph.training.budget import Budget
 from qgraph.training.calibrator import fit_calibrator
 from qgraph.training.messages import fit_message
-from qgraph.training.predictor import Trainer
+from qgraph.training.predictor import Trainer, checkpoint_path, resumed
 from qgraph.training.settings import Settings
 from qgraph.weights import Weights
 
@@ -82,20 +84,24 @@ def train(
         choose("setting", name, {field.name: None for field in fields(Settings)})
     for name in messages:
         choose("message function", name, MESSAGES)
-    chosen, device, start = Settings(**settings), resolve_device(device), time.perf_counter()
+    asked, device, start = Settings(**settings), resolve_device(device), time.perf_counter()
     folder = Path(out).expanduser() if out is not None else None
     if not len((kg := KnowledgeGraph.load(kg)).train) and kg.values:  # nothing else to learn from
         kg = with_literals_embedded(kg)
-    kg = with_validation(kg, chosen.seed)
+    kg = with_validation(kg, asked.seed)
     index = kg.index()
-    chosen = chosen.completed(kg, index, device)
+    chosen = asked.completed(kg, index, device)
     if folder:
         storage.prepare(folder, overwrite)
     index = index.to(device)
-    trainer = Trainer(kg, index, chosen, folder)
-    predictor, outcome = trainer.run(progress)
-    checkpoint = trainer.checkpoint
-    del trainer
+    checkpoint, deadline = checkpoint_path(kg, chosen, folder) if folder else None, None
+    if chosen.minutes:
+        deadline = (budget := Budget(kg, index, chosen, start)).deadline
+        chosen = resumed(chosen, checkpoint, device) or budget.plan(asked, progress)
+    elif some := trials.moves(kg, asked):
+        earlier = resumed(chosen, checkpoint, device)
+        chosen = earlier or trials.tried(kg, index, chosen, some, 2, progress)
+    predictor, outcome = Trainer(kg, index, chosen, checkpoint).run(progress, deadline)
     seconds = {"predictor": time.perf_counter() - start}
     model = complete(kg, predictor, asdict(chosen) | outcome, messages, linked, index)
     model.settings["seconds"] |= seconds

@@ -2,12 +2,16 @@
 
 from typing import NamedTuple
 
+import numpy as np
 import torch
+from numpy import ndarray
 from torch import Tensor
 
+from qgraph.compiled import host, in_parts, kernel
+from qgraph.evidence.adjacency import Adjacency, locate
 from qgraph.evidence.facts import Facts
 from qgraph.evidence.paths import Counts, Paths, reverse
-from qgraph.evidence.walks import Trie, walk
+from qgraph.evidence.walks import BACKWARD, ENTITY, FORWARD, NODE, Trie, Walk, walk
 from qgraph.kg.index import FactIndex
 from qgraph.tensors import find, rank_within, spans
 
@@ -62,7 +66,8 @@ def _extend(facts: Facts, paths: _Halves, fan: int, draws: Draws) -> _Halves:
     size = index.pair_ptr[pair + 1] - start
     share = torch.where(index.degree[entity] <= fan, fan, (fan // roles.clamp(min=1)).clamp(min=1))
     owner, edge = draws.spread(start, size, share[path])
-    weight = paths.weight[path[owner]] * (size[owner] * facts.in_degree[edge]) ** -0.25
+    back = torch.from_numpy(facts.adjacency.in_degree[host(edge)]).to(index.device)
+    weight = paths.weight[path[owner]] * (size[owner] * back) ** -0.25
     relation, path = index.pairs[pair[owner]] // index.num_entities, path[owner]
     stops = torch.cat([paths.stops[path], index.tails[edge, None]], 1)
     return _Halves(
@@ -100,8 +105,8 @@ def candidates(facts: Facts, relations: Tensor, draws: Draws) -> Tensor:
     A path counts for less the more ways it branches, or those through hubs would be all there is.
     """
     index = facts.index
-    start = index.pair_ptr[index.relation_ptr[relations]]
-    size = index.pair_ptr[index.relation_ptr[relations + 1]] - start
+    start = index.edge_ptr[relations]
+    size = index.edge_ptr[relations + 1] - start
     owner, edge = draws.spread(start, size, min(max(_FACTS // len(relations), 30), 2000))
     sparse = len(index.tails) <= _SPARSE * index.num_entities
     rules, merits = [], []
@@ -148,33 +153,58 @@ def _heads(index: FactIndex, starts: Tensor, draws: Draws) -> tuple[Tensor, ...]
     return start[kept], heads[kept], weight[kept]
 
 
+@kernel
+def _tally(
+    graph: Adjacency,
+    trie: Trie,
+    heads: ndarray,
+    roots: ndarray,
+    relations: ndarray,
+    weights: ndarray,
+    nothing: ndarray,
+    state: Walk,
+    totals: ndarray,
+) -> None:
+    """Add each weighted row's ``Counts`` to ``totals``, and in a last column its plain pairs."""
+    first, role, start, size, tails, _, _ = graph
+    stops, mass = state.stops, state.mass
+    for row in range(len(heads)):
+        head, relation, weight = heads[row], relations[row], weights[row]
+        own = locate(role, first[head], first[head + 1] - first[head], relation)
+        for stop in range(walk(graph, trie, head, roots[row], nothing, np.int64(-1), state)):
+            tail, rule = stops[stop, ENTITY], trie.rule[stops[stop, NODE]]
+            if rule >= 0:
+                hit = own >= 0 and locate(tails, start[own], size[own], tail) >= 0
+                entered = (
+                    locate(role, first[tail], first[tail + 1] - first[tail], relation ^ 1) >= 0
+                )
+                ahead, behind = mass[stop, FORWARD] * 1.0, mass[stop, BACKWARD] * 1.0
+                seen = 1.0, hit * 1.0, (own >= 0) * 1.0, entered * 1.0
+                for column, x in enumerate((*seen, ahead, behind, hit * ahead, hit * behind)):
+                    totals[rule, column] += weight * x
+                totals[rule, -1] += 1
+
+
 def count(facts: Facts, rules: Tensor, draws: Draws) -> Tensor:
     """``[rules, len(Counts)]`` for ``rules`` ``[rules, 1 + STEPS]``, walked from both ends.
 
     The sample is weighted, and then scaled back to the number of pairs that were really seen.
     """
-    index, width = facts.index, facts.index.num_entities
+    index, graph = facts.index, facts.adjacency
     relations = torch.cat([rules[:, 0], rules[:, 0] + 1])
     bodies = torch.cat([rules[:, 1:], reverse(rules[:, 1:])])
     starts, root = _distinct(torch.stack([relations, bodies[:, 0]], 1))
     trie = Trie.of(root, bodies, torch.ones_like(root).float(), len(starts))
-    sums = torch.zeros(len(Counts._fields) + 1, len(bodies), device=index.device)
-    for start, heads, weight in zip(
-        *(x.split(1024) for x in _heads(index, starts, draws)), strict=True
-    ):
-        relation = starts[start, 0]
-        has = find(index.pairs, relation * width + heads)[1]
-        row, tail = index.neighbours(heads, relation)
-        recorded = row * width + tail
-        for level in walk(facts, trie, heads, start, _BUDGET):
-            level = level.take((trie.rule[level.node] >= 0).nonzero()[:, 0])
-            hit = find(recorded, level.row * width + level.entity)[1]
-            entered = find(index.pairs, (relation[level.row] ^ 1) * width + level.entity)[1]
-            one, masses = torch.ones_like(level.walks), (level.forward, level.backward)
-            columns = [one, hit, has[level.row], entered, *masses, *(hit * mass for mass in masses)]
-            rule, scale = trie.rule[level.node], weight[level.row]
-            for total, column in zip(sums, [*(x * scale for x in columns), one], strict=True):
-                total.index_add_(0, rule, column)
+    start, heads, weight = map(host, _heads(index, starts, draws))
+    totals, owner = np.zeros((len(bodies), len(Counts._fields) + 1)), host(starts[:, 0])
+
+    def work(roots: slice) -> None:  # no two roots share a rule
+        part = slice(*np.searchsorted(start, [roots.start, roots.stop]))
+        rows = heads[part], start[part], owner[start[part]], weight[part], np.empty((0, 3), "i8")
+        _tally(graph, trie, *rows, Walk.empty(graph, trie, _BUDGET), totals)
+
+    in_parts(work, len(starts), len(starts) // 64 + 1)
+    sums = torch.from_numpy(totals).float().T.to(index.device)
     sums = sums[:-1] * (sums[-1] / sums[0].clamp(min=1))
     ahead, behind = sums.chunk(2, 1)
     return ((ahead + behind[[0, 1, 3, 2, 5, 4, 7, 6]]) / 2).T

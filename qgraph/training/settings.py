@@ -1,6 +1,8 @@
 """The settings of the link predictor's training, and how the open ones follow from the data."""
 
+import math
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import torch
 
@@ -10,8 +12,18 @@ from qgraph.kg.index import FactIndex
 from qgraph.nn.scorers import SCORERS
 
 MAX_PARAMETERS = 2**35
-_FULL_SOFTMAX_ENTITIES = {"cpu": 3000, "cuda": 200_000}
-_STEPS = 7500
+
+
+class _Effort(NamedTuple):
+    """The most that a default run takes on."""
+
+    full_softmax: int  # entities
+    batch_size: int
+    steps: int
+    epochs: int
+
+
+_EFFORTS = {"cpu": _Effort(3000, 512, 7500, 20), "cuda": _Effort(200_000, 1024, 15_000, 40)}
 
 
 @dataclass(frozen=True)
@@ -20,12 +32,13 @@ class Settings:
 
     Attributes:
         dim: Real numbers in a vector.
-        epochs: The most passes over the facts. The learning rate falls to zero across them.
+        epochs: The most passes over the facts. The learning rate falls to a half across them.
         batch_size: Rows in a step. A row is a head and a relation with up to 8 of their tails.
         negatives: Entities drawn for the softmax of a step, beside the batch's own. 0 is all.
         n3: The weight of the N3 penalty.
         relation_loss: The weight of the loss for predicting the relation (Chen et al. 2021).
         patience: Stop after this many epochs without a better MRR on validation facts.
+        minutes: A budget for the whole training, by which the values left open are chosen.
     """
 
     scorer: str = "complex"
@@ -38,12 +51,15 @@ class Settings:
     relation_loss: float | None = None
     patience: int = 8
     seed: int = 0
+    minutes: float | None = None
 
     def __post_init__(self) -> None:
         at_least(1, dim=self.dim, epochs=self.epochs, batch_size=self.batch_size)
         at_least(1, patience=self.patience)
         at_least(0, negatives=self.negatives, n3=self.n3, relation_loss=self.relation_loss)
         at_least(0, learning_rate=self.learning_rate, seed=self.seed)
+        if self.minutes is not None and not 0 < self.minutes < math.inf:
+            raise QGraphError(f"minutes must be a number above 0, not {self.minutes}")
         if self.seed >= 2**32:
             raise QGraphError(f"the seed must be below 2^32, not {self.seed}")
         components = choose("scorer", self.scorer, SCORERS).components
@@ -57,18 +73,25 @@ class Settings:
         entities, rows = index.num_entities, len(index.pairs) + len(index.tails) // 16
         if (entities + index.num_relations + 3 * self.dim) * self.dim > MAX_PARAMETERS:
             raise QGraphError(f"dim {self.dim} needs more than {MAX_PARAMETERS:,} parameters")
-        batch_size = self.batch_size or min(max(rows // 32, 32), 512)
-        full = entities <= _FULL_SOFTMAX_ENTITIES.get(device.type, 3000)
-        defaults = {
+        most = _EFFORTS.get(device.type, _EFFORTS["cpu"])
+        batch_size = self.batch_size or min(max(rows // 32, 32), most.batch_size)
+        defaults: dict[str, float] = {
             "batch_size": batch_size,
-            "epochs": min(max(_STEPS * batch_size // rows, 4), 20),
-            "negatives": 0 if full else min(1000 + entities // 20, 4000),
-            # Predicting the relation takes room, and helps where entities have many facts.
-            "relation_loss": max(self.dim / 1000 if len(kg.train) > 10 * entities else 0, 0.25),
-            # Where most held-out facts restate a pair that is linked already, memorising pays.
-            "n3": 0.01 if _linked_share(kg, index) > 0.6 else 0.05,
+            "negatives": 0 if entities <= most.full_softmax else min(1000 + entities // 20, 4000),
         }
+        if _linked_share(kg, index) > 0.6:  # most facts restate a linked pair, so memorising pays
+            steps, losses = 2 * most.steps, {"n3": 0.01, "relation_loss": 0.0}
+        elif is_dense(kg):  # predicting the relation takes room, which is there
+            steps, losses = most.steps, {"n3": 0.05, "relation_loss": max(self.dim / 1000, 0.25)}
+        else:
+            steps, losses = most.steps, {"n3": 0.05, "relation_loss": 0.25}
+        epochs = min(max(steps * batch_size // rows, 4), most.epochs)
+        defaults |= losses | {"epochs": epochs}
         return replace(self, **{k: v for k, v in defaults.items() if getattr(self, k) is None})  # type: ignore[arg-type]
+
+
+def is_dense(kg: KnowledgeGraph) -> bool:
+    return len(kg.train) > 10 * kg.vocabulary.num_entities
 
 
 def _linked_share(kg: KnowledgeGraph, index: FactIndex) -> float:

@@ -11,7 +11,6 @@ from torch.nn.functional import pad
 
 from qgraph.errors import DataError, ModelError
 from qgraph.evidence.calibrator import Calibrator
-from qgraph.evidence.embedding import Embedding
 from qgraph.evidence.facts import Facts
 from qgraph.evidence.source import Given
 from qgraph.kg.graph import KnowledgeGraph
@@ -112,7 +111,7 @@ def _grown(calibrator: Calibrator, given: Given, new: Tensor, seed: int) -> Cali
             )
         else:
             sources.append(source.grown(source.fit(given), new))
-    return Calibrator(sources, len(new)).to(new.device).inherit(calibrator.named_parameters())
+    return calibrator.over(sources, len(new))
 
 
 def _tables(weights: Weights, purpose: str) -> LinkPredictor:
@@ -189,8 +188,9 @@ def unlearned(
         predictor, index, index.degree >= 0, torch.zeros_like(calibrator.predicts), settings
     )
     others = (source for source in calibrator if source is not calibrator.scores)
-    fresh = Calibrator([*others, Embedding.fit(Given(predictor, Facts(index)))], sizes[1])
-    return predictor, fresh.to(device).inherit(calibrator.named_parameters())
+    assert calibrator.scores
+    scores = calibrator.scores.fit(Given(predictor, Facts(index)))
+    return predictor, calibrator.over([*others, scores], sizes[1])
 
 
 def transfer(model: Model, source: Any, options: dict[str, Any]) -> Model:

@@ -6,11 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from qgraph.distributed import ALONE
 from qgraph.kg.index import FactIndex
 from qgraph.nn.predictor import LinkPredictor
 from qgraph.tensors import find, spans
-from qgraph.training.batches import Negatives
-from qgraph.training.predictor import adagrad, gradients
+from qgraph.training.batches import Negatives, Rows
+from qgraph.training.gradients import adagrad, gradients
 from qgraph.training.rules import Draws
 from qgraph.training.settings import Settings
 
@@ -83,9 +84,11 @@ def solve_vectors(
             draws.uniform(len(rows)).argsort().tensor_split(parts), epoch * parts
         ):
             row, tails, weights = _examples(index, some := rows[at], entities, sought, draws)
-            examples = row, tails, weights * scale[at[row]]
-            batch = negatives.batch(next(drawn), index.pairs[some], *examples)
-            vectors, for_entities, for_relations = gradients(predictor, batch, settings)
+            heads, ways = index.pairs[some] % width, index.pairs[some] // width
+            examples = Rows(heads, ways, heads, row, tails, weights * scale[at[row]])
+            batch = negatives.batch(examples, next(drawn), ALONE)
+            assert isinstance(batch.candidates, Tensor)
+            vectors, for_entities, for_relations = gradients(predictor, batch, settings, ALONE)
             now = rate * (1 - step / (epochs * parts))
             slot, moves = find(free, batch.candidates)
             slot, sums = slot[moves], squares[slot[moves]]
