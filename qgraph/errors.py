@@ -9,19 +9,43 @@ T = TypeVar("T")
 
 
 class QGraphError(ValueError):
-    """Base class. The message names the cause."""
+    """A user's mistake, and the base class of the other three. The message names the cause.
+
+    >>> import qgraph
+    >>> qgraph.train("countries", dim=0)
+    Traceback (most recent call last):
+    qgraph.errors.QGraphError: dim must be at least 1, not 0
+    """
 
 
 class DataError(QGraphError):
-    """A graph or benchmark cannot be read."""
+    """A graph or benchmark cannot be read.
+
+    >>> from qgraph import KnowledgeGraph
+    >>> KnowledgeGraph.load([])
+    Traceback (most recent call last):
+    qgraph.errors.DataError: there are no facts...
+    """
 
 
 class QueryError(QGraphError):
-    """A query is malformed, names something unknown, or is beyond the chosen method."""
+    """A query is malformed, names something unknown, or is beyond the chosen method.
+
+    >>> from qgraph import Model
+    >>> Model.embedded().ask("?x : borders(Portugl, ?x)")
+    Traceback (most recent call last):
+    qgraph.errors.QueryError: unknown entity 'Portugl': did you mean 'Portugal'...
+    """
 
 
 class ModelError(QGraphError):
-    """A model cannot be read or written, or does not fit the data."""
+    """A model cannot be read or written, or does not fit the data.
+
+    >>> from qgraph import Model
+    >>> Model.load("nowhere")
+    Traceback (most recent call last):
+    qgraph.errors.ModelError: nowhere is not a model...
+    """
 
 
 def choose(what: str, name: str, options: Mapping[str, T]) -> T:

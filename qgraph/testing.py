@@ -23,6 +23,8 @@ from qgraph.nn.predictor import LinkPredictor
 from qgraph.nn.scorers import ComplEx, Scorer
 from qgraph.tensors import no_autograd
 
+__all__ = ["check_method", "check_scorer", "check_source", "example_facts"]
+
 _SIZE, _RELATIONS = 12, 6
 _CLOSE: dict[str, Any] = {"atol": 1e-4, "rtol": 1e-3}
 _QUERIES = [
@@ -53,6 +55,9 @@ def _model() -> Model:
 
 def check_scorer(scorer: Scorer) -> None:
     """Check that all the ways in which a ``scorer`` gives a fact's score agree.
+
+    Raises:
+        AssertionError: They do not. The message says which.
 
     >>> check_scorer(ComplEx())
     """
@@ -91,6 +96,9 @@ def check_method(name: str, **options: Any) -> None:
     It may refuse a query. Otherwise its scores lie in 0..1, do not depend on the batch, and leave
     the weights alone; and ``ask`` shows the known answers first, each with a witness.
 
+    Raises:
+        AssertionError: One of these does not hold. The message says which.
+
     >>> check_method("cqd-beam", k=2)
     """
     model, taken, alone = _model(), [], []
@@ -120,6 +128,9 @@ def check_source(source: Source) -> None:
 
     Its features are finite, as many as their names, and the same however they are asked for. It
     comes back from its tables alone, honours hidden facts, and its reasons are recorded paths.
+
+    Raises:
+        AssertionError: One of these does not hold. The message says which.
 
     >>> from qgraph.evidence.calibrator import SOURCES
     >>> check_source(SOURCES["roles"].fit(example_facts()))

@@ -27,9 +27,16 @@ class Reason:
         rule: Such as ``treats(X, Y) if resembles(X, A) and treats(A, Y)``.
         confidence: The share of the pairs joined by the rule's path for which it holds.
         facts: The recorded edges of one such path, in order from the head to the tail.
-        kind: ``path`` for those. Where no rule raised the score, it is ``embedding`` or ``roles``,
-            ``rule`` says so, ``confidence`` is the edge's score, and any ``facts`` are the same
-            edge for similar entities.
+        kind: ``path`` for such a rule. Where no rule raised the score, it is ``embedding`` or
+            ``roles``: ``rule`` then says so, ``confidence`` is the edge's score, and any ``facts``
+            are the same edge for similar entities. ``audit`` also gives ``none`` where no path
+            supports a fact, and ``rival`` for a likelier tail.
+
+    >>> from qgraph import Model
+    >>> model = Model.embedded().update(add=[("Atlantis", "borders", "Portugal")])
+    >>> (edge,) = model.ask("borders(Portugal, Atlantis)", explain=True)[0].witness.edges
+    >>> edge.reasons[0].rule, edge.reasons[0].facts[0].atom
+    ('borders(X, Y) if borders(Y, X)', 'borders(Atlantis, Portugal)')
     """
 
     rule: str
@@ -50,12 +57,21 @@ class Reason:
 
 @dataclass(frozen=True)
 class Edge:
-    """An atom of the query with its variables bound.
+    """A fact, recorded or predicted. In a witness, it is an atom with its variables bound.
 
-    ``known`` says whether it is a recorded fact, and ``negated`` whether it counts against the
-    answer. ``head`` and ``tail`` are labels, which need not be unique, and ``head_id`` and
-    ``tail_id`` the names in the data. An end with no entity has its variable's name, and no id.
-    A predicted edge has its strongest ``reasons``.
+    Attributes:
+        head, relation, tail: Labels, which need not be unique. An end that is bound to no entity
+            has its variable's name.
+        score: Its truth degree, in 0..1.
+        known: Whether it is a recorded fact.
+        negated: Whether it counts against the answer.
+        head_id, tail_id: The names in the data, or None for an end that is bound to no entity.
+        reasons: For a predicted edge, up to three :class:`Reason` objects, the strongest first.
+
+    >>> from qgraph import Model
+    >>> answers = Model.embedded().ask("?x : borders(Portugal, ?x)", explain=True)
+    >>> print(answers[0].witness.edges[0])
+    borders(Portugal, Spain)  known 1.0000
     """
 
     head: str
@@ -82,7 +98,7 @@ class Edge:
         return [str(self), *(f"  {line}" for reason in reasons for line in reason.lines())]
 
     def to_dict(self) -> dict[str, Any]:
-        """The fields, in the types of JSON."""
+        """The fields and the reasons, as plain values that JSON can hold."""
         reasons = [vars(r) | {"facts": [fact.to_dict() for fact in r.facts]} for r in self.reasons]
         return vars(self) | {"reasons": reasons}
 
@@ -92,14 +108,22 @@ class Witness:
     """One way in which an answer satisfies the query.
 
     Attributes:
+        score: What the scores of its parts combine to.
         bindings, binding_ids: The label and the name of the entity at each variable outside the
             negations.
-        structure: A tree of ``{"op", "score"}``. An ``and``, ``or`` or ``not`` has ``parts``, an
-            ``edge`` has its position in ``edges``, and a ``different`` has its ``text``. A ``not``
-            has what it ``looked_for``, and as its part the best match, if there is any. A branch
-            of an ``or`` that scores 0 is left out. A ``kind`` or a ``compare`` has its ``text``.
-            So has a ``path``, whose ``parts`` are its steps, and a ``count``, with the number of
-            its ``recorded`` members, and as its ``parts`` some of those and the likeliest others.
+        edges: Each atom as an :class:`Edge`.
+        structure: The formula as a tree of dictionaries, each with its ``op`` and its ``score``.
+            An ``and`` or ``or`` has ``parts``, less any branch that scores 0. An ``edge`` has its
+            position in ``edges``. A ``not`` has what it ``looked_for``, and as its part the closest
+            match, if there is one. A ``different``, ``compare`` or ``kind`` has its ``text``. A
+            ``path`` has its ``text``, and its steps as ``parts``. A ``count`` has its ``text``, the
+            number of ``recorded`` members, and as ``parts`` some of those and the likeliest others.
+
+    >>> from qgraph import Model
+    >>> query = "?m : borders(Portugal, ?c) and uses(?c, ?m)"
+    >>> witness = Model.embedded().ask(query, "exact", explain=True)[0].witness
+    >>> witness.bindings["?c"], witness.proves, witness.structure["op"]
+    ('Spain', True, 'and')
     """
 
     score: float
@@ -114,6 +138,7 @@ class Witness:
         return all(edge.known != edge.negated for edge in self.edges)
 
     def to_dict(self) -> dict[str, Any]:
+        """The edges under ``witness``, the bindings and the structure, as JSON can hold them."""
         edges = [edge.to_dict() for edge in self.edges]
         bindings = {"bindings": self.bindings, "binding_ids": self.binding_ids}
         return {"witness": edges, **bindings, "structure": self.structure}
@@ -146,10 +171,17 @@ class Answer(NamedTuple):
     Attributes:
         entities: The readable labels, in the order of the variables. One that is unbound is None.
         ids: The names in the data. That of a literal or a count is a :class:`Literal`.
+        score: The truth degree, in 0..1.
         known: Whether the query is true of the recorded facts.
         rests_on_absence: Whether that holds only because some fact is not recorded.
         num_witnesses: In how many ways the recorded facts make it true.
+        witnesses: The best :class:`Witness` objects, if ``explain`` asked for any.
         proof: For a known answer whose best witness uses predicted edges, one that uses none.
+
+    >>> from qgraph import Model
+    >>> answer = Model.embedded().ask("?c, ?m : borders(Portugal, ?c) and uses(?c, ?m)")[0]
+    >>> answer.entities, answer.entity, answer.status
+    (('Spain', 'Euro'), 'Spain, Euro', 'known')
     """
 
     entities: tuple[Any, ...]
@@ -168,7 +200,7 @@ class Answer(NamedTuple):
 
     @property
     def id(self) -> str:
-        """The same for the name."""
+        """The name, or those of a tuple with commas between them."""
         return _joined(self.ids)
 
     @property
@@ -178,6 +210,7 @@ class Answer(NamedTuple):
 
     @property
     def status(self) -> str:
+        """``known``, ``known*`` if that rests on an absence, ``predicted`` or ``not found``."""
         if not self.known and not self.score:
             return "not found"
         return "predicted" if not self.known else "known" + "*" * self.rests_on_absence
@@ -196,6 +229,7 @@ class Answer(NamedTuple):
         return [*lines, "known by:", *self.proof.lines()] if self.proof else lines
 
     def to_dict(self) -> dict[str, Any]:
+        """The fields and the witnesses, as plain values that JSON can hold."""
         others = [{"score": w.score, **w.to_dict()} for w in self.witnesses[1:]]
         best = shown.to_dict() if (shown := self.witness or self.proof) else {}
         best |= {"proof": self.proof.to_dict()} if self.proof else {}
@@ -246,9 +280,20 @@ def _joined(cells: tuple[str | None, ...]) -> str:
 
 @dataclass(frozen=True, repr=False)
 class Answers(Sequence[Answer]):
-    """The best answers, known ones first. ``num_known`` also counts those past the last shown.
+    """What ``ask`` gives: a sequence of :class:`Answer` objects, the known ones first.
 
-    ``variables`` are the answer variables, and ``notes`` what a reader should know about the query.
+    It prints as a table, in a terminal or a notebook.
+
+    Attributes:
+        query, method: What was asked, and which method answered.
+        num_known: The number of known answers, with those that ``top`` or ``new`` left out.
+        variables: The answer variables.
+        notes: Hints for the reader, such as arguments that seem to be swapped.
+
+    >>> from qgraph import Model
+    >>> Model.embedded().ask("?x : borders(Portugal, ?x)", top=1)
+       answer   score  status
+    1  Spain   1.0000  known
     """
 
     query: str
@@ -268,15 +313,15 @@ class Answers(Sequence[Answer]):
         return iter(self.answers)
 
     def to_dict(self) -> dict[str, Any]:
-        """Everything, in the types of JSON."""
+        """Everything as plain values, as ``qgraph ask --json`` prints it."""
         answers = [answer.to_dict() for answer in self]
         return vars(self) | {"answers": answers, "variables": list(self.variables)}
 
     def records(self) -> Iterator[dict[str, Any]]:
-        """For each answer, its fields, any ``explanation``, and the label at each variable.
+        """A flat dictionary for each answer: its fields, any ``explanation``, and its variables.
 
-        The variables are those of a tuple and of the best witness. Where a name differs from its
-        label, it stands under the variable followed by ``.id``.
+        Each variable of a tuple or of the best witness has a key such as ``?c``, which holds a
+        label. ``?c.id`` holds the name in the data, where that differs.
         """
         for answer in self:
             found = answer.fields()
@@ -293,7 +338,7 @@ class Answers(Sequence[Answer]):
             yield found
 
     def to_dataframe(self) -> Any:
-        """One row for each answer, as in :meth:`records`."""
+        """A pandas DataFrame of :meth:`records`. It needs the ``viz`` extra."""
         records = list(self.records())
         columns = dict.fromkeys(
             [*FIELDS, *(key for record in records for key in record), "num_witnesses"]

@@ -41,6 +41,12 @@ class LinkReport(Table):
         relations: If asked for, each one's ``relation`` (its label), ``name``, number of ``facts``,
             and MRR by each kind of score.
         seconds: The time, with that of setting up the filter.
+        settings: The split, the model, and how many facts were ``skipped``.
+
+    >>> from qgraph import Model
+    >>> report = evaluate_links(Model.embedded(), "countries", raw_only=True)
+    >>> report.facts, report.mrr == report.scores["raw"]["both"]["mrr"]
+    (212, True)
     """
 
     facts: int
@@ -60,12 +66,12 @@ class LinkReport(Table):
         return self.sides["both"]["mrr"]
 
     def to_dict(self) -> dict[str, Any]:
-        """All of it, in the types of JSON."""
+        """The figures and settings, as ``qgraph links --json`` prints them."""
         own = {key: value for key, value in vars(self).items() if key != "settings"}
         return own | {"sides": self.sides, **self.settings}
 
     def to_dataframe(self) -> Any:
-        """A row for each relation if those were asked for, else for each score and side."""
+        """A DataFrame with a row for each relation if asked for, else each score and side."""
         rows = self.relations or [
             {"scores": name, "side": side, **metrics}
             for name, sides in self.scores.items()
@@ -108,8 +114,10 @@ def evaluate_links(
     recorded: str = "train",
     raw_only: bool = False,
 ) -> LinkReport:
-    """Rank the tail and the head of each fact of ``split``, by the scores that ``ask`` shows, by
-    the predictor's raw scores and by popularity. All other true facts are filtered out.
+    """Rank the tail and the head of each held-out fact, with other true facts filtered out.
+
+    Three kinds of score are compared: those that ``ask`` shows, the predictor's raw scores, and
+    popularity, which counts an entity's edges of the relation.
 
     Args:
         model: Its names are matched with the data's, so it may have been updated or transferred.
@@ -120,6 +128,9 @@ def evaluate_links(
         recorded: ``train`` if paths may follow only the model's training facts, as in the papers,
             or ``valid`` if its validation facts count too, as in ``ask``.
         raw_only: Rank by raw scores alone, which is quickest.
+
+    Returns:
+        A :class:`LinkReport`, which prints as a table.
 
     Raises:
         DataError: There are no such facts.

@@ -221,6 +221,12 @@ class EdgeReport(Table):
         patterns: For each pattern and each number of edges, how many hard ``answers`` need that
             many, how many ``queries`` have such answers, and the metrics in 0..1. These are means
             over a query's answers of that kind, then over those queries.
+
+    Example:
+        >>> import qgraph, torch
+        >>> report = qgraph.evaluate(lambda batch: torch.ones(len(batch), 908), limit=2)
+        >>> report.by_edges().patterns["1p"][1]["queries"]
+        2
     """
 
     method: str

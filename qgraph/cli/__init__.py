@@ -41,27 +41,30 @@ def _start(
     pass
 
 
-_COMMANDS: dict[str, Callable[..., None]] = {
-    "info": info.info,
-    "train": train.train,
-    "ask": ask.ask,
-    "suggest": survey.suggest,
-    "audit": survey.audit,
-    "similar": survey.similar,
-    "score": survey.score,
-    "embeddings": survey.embeddings,
-    "update": updating.update,
-    "transfer": updating.transfer,
-    "calibrate": updating.calibrate,
-    "eval": benchmarks.evaluate,
-    "links": links.links,
-    "sample": benchmarks.sample,
-    "import": importing.import_checkpoint,
-    "train-network": networks.train_network,
-    "eval-network": networks.evaluate_network,
+_COMMANDS: dict[str, tuple[Callable[..., None], str]] = {  # each with an example's arguments
+    "info": (info.info, "facts.csv --labels names.csv"),
+    "train": (train.train, "facts.csv --out my-model"),
+    "ask": (ask.ask, '"?c : borders(Peru, ?c)" --model my-model --explain'),
+    "suggest": (survey.suggest, "my-model --relation borders --top 20"),
+    "audit": (survey.audit, "my-model --csv"),
+    "similar": (survey.similar, "Peru --model my-model"),
+    "score": (survey.score, "candidates.csv --model my-model --csv"),
+    "embeddings": (survey.embeddings, "Peru Chile --model my-model"),
+    "update": (updating.update, "my-model --add new.csv --remove wrong.csv"),
+    "transfer": (updating.transfer, "my-model other-facts.csv --out other-model"),
+    "calibrate": (updating.calibrate, "my-model"),
+    "eval": (benchmarks.evaluate, "--method propagate --patterns 2p,2in"),
+    "links": (links.links, "--data my-splits --model my-model --by-relation"),
+    "sample": (benchmarks.sample, "facts.csv --out my-splits --count 100"),
+    "import": (
+        importing.import_checkpoint,
+        "model.pt --data my-splits --layout kbc --out my-model",
+    ),
+    "train-network": (networks.train_network, "gqe --out my-gqe -o dim=32"),
+    "eval-network": (networks.evaluate_network, "my-gqe --by-edges"),
 }
-for name, command in _COMMANDS.items():
-    app.command(name)(command)
+for name, (command, example) in _COMMANDS.items():
+    app.command(name, epilog=f"\b\nExample:\n  qgraph {name} {example}")(command)  # \b: not wrapped
 
 
 def _set_up_output() -> None:

@@ -25,6 +25,7 @@ from qgraph.errors import choose
 
 log = logging.getLogger(__name__)
 
+Seed = Annotated[int, Option(help="The seed of all random choices.")]
 ByEdges = Annotated[
     bool, Option("--by-edges", help="Add the MRR by how many edges an answer needs predicted.")
 ]
@@ -37,7 +38,7 @@ def evaluate(
     split: Split = "test",
     patterns: Patterns = None,
     limit: Annotated[int | None, Option(help="A seeded sample of N queries a pattern.")] = None,
-    seed: int = 0,
+    seed: Seed = 0,
     recorded: Annotated[str, Option(help="What methods see: train or train+valid.")] = "train",
     by_edges: ByEdges = False,
     option: Options = None,
@@ -80,7 +81,7 @@ def sample(
     out: Annotated[Path, Option(help="A new folder for the benchmark.")],
     patterns: Patterns = None,
     count: Annotated[int, Option(help="Queries for each pattern and split.")] = 500,
-    seed: int = 0,
+    seed: Seed = 0,
     balance: Annotated[
         bool,
         Option("--balance", help="Equally many answers for each number of edges to predict."),

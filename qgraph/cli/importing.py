@@ -13,7 +13,7 @@ log = logging.getLogger(__name__)
 
 def import_checkpoint(
     checkpoint: Annotated[Path, Argument(help="ComplEx or DistMult, from torch.save.")],
-    data: Annotated[str, Option(help="The graph or benchmark that they were trained on.")],
+    data: Annotated[str, Option(help="The graph or benchmark that it was trained on.")],
     layout: Annotated[str, Option(help="kbc, cqd or qto.")],
     out: Annotated[Path, Option(help="The model's folder.")],
     entities: Annotated[

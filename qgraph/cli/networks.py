@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from qgraph.cli.benchmarks import ByEdges, print_report
+from qgraph.cli.benchmarks import ByEdges, Seed, print_report
 from qgraph.cli.common import (
     Device,
     Json,
@@ -41,16 +41,20 @@ def train_network(
     ] = None,
     patterns: Patterns = None,
     limit: Annotated[int | None, Option(help="The most training queries of a pattern.")] = None,
-    epochs: Annotated[int | None, Option(help="[default: 10, unless --minutes is given]")] = None,
+    epochs: Annotated[
+        int | None, Option(help="The most epochs. [default: 10, unless --minutes is given]")
+    ] = None,
     minutes: Annotated[float | None, Option(help="Stop after this long.")] = None,
-    batch_size: Annotated[int | None, Option(help="[default: 512]")] = None,
-    learning_rate: Annotated[float | None, Option(help="[default: the network's]")] = None,
+    batch_size: Annotated[int | None, Option(help="Queries in a step. [default: 512]")] = None,
+    learning_rate: Annotated[
+        float | None, Option(help="Adam's highest rate. [default: the network's]")
+    ] = None,
     negatives: Annotated[int | None, Option(help="Random entities a step. [default: 2048]")] = None,
     valid_limit: Annotated[
         int | None, Option(help="The most validation queries of a pattern. [default: 200]")
     ] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace what --out holds.")] = False,
-    seed: int = 0,
+    seed: Seed = 0,
     device: Device = "auto",
 ) -> None:
     """Train a network on a benchmark's training queries."""
@@ -87,7 +91,7 @@ def evaluate_network(
     split: Split = "test",
     patterns: Patterns = None,
     limit: Annotated[int | None, Option(help="A seeded sample of N queries a pattern.")] = None,
-    seed: int = 0,
+    seed: Seed = 0,
     by_edges: ByEdges = False,
     device: Device = "auto",
     as_json: Json = False,

@@ -42,10 +42,13 @@ def _options(
     """The options of :meth:`KnowledgeGraph.load`, for typer to read."""
 
 
+READING_OPTIONS = inspect.signature(_options).parameters
+
+
 def takes_reading_options(command: Callable[..., None]) -> Callable[..., None]:
     """Give a command the reading options. Its first argument becomes those that were given."""
     own = list(inspect.signature(command).parameters.values())[1:]
-    options = list(inspect.signature(_options).parameters.values())
+    options = list(READING_OPTIONS.values())
 
     @wraps(command)
     def run(**arguments: Any) -> None:

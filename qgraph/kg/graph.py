@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from qgraph.display import printable, text_table
-from qgraph.errors import DataError, choose
+from qgraph.errors import DataError, at_least, choose
 from qgraph.kg.holdout import choose_held_out
 from qgraph.kg.index import FactIndex, with_inverses
 from qgraph.kg.values import Values
@@ -68,13 +68,15 @@ class KnowledgeGraph:
 
         Keyword Args:
             columns: The head, relation and tail columns, by name or by position from 0, as a
-                sequence or as one string with commas. By default the header decides, or else
-                the order.
+                sequence or as one string with commas: ``"film,role,person"``, ``(0, 2, 1)``. For
+                networkx it is ``("source", attribute, "target")``. By default the header decides,
+                or else the order.
             labels: Readable names, as a mapping or a file. They override the source's own.
             header: Whether the first row is a header. By default the usual spellings count.
             separator: The character between a text table's cells, or ``"tab"`` or ``"space"``.
             literals: Make RDF literals entities, so that they are embedded and predicted.
-            encoding: That of text files without a byte-order mark. By default UTF-8.
+            encoding: That of text files without a byte-order mark, labels included, such as
+                ``windows-1252``, ``gbk`` or ``utf-16-le``. By default UTF-8.
             sheet: The name of a workbook's sheet. By default the only one that fits.
 
         Returns:
@@ -116,8 +118,26 @@ class KnowledgeGraph:
     def hold_out(self, split: str, count: int, seed: int = 0) -> KnowledgeGraph:
         """Move up to ``count`` random training facts to the split ``valid`` or ``test``.
 
-        Every entity and relation keeps a training fact, so a sparse graph may give up fewer.
+        Every entity and relation keeps a training fact, so a sparse graph may give up fewer. A fact
+        and its mirror, such as the same border from the other side, move together.
+
+        Args:
+            split: ``valid`` or ``test``.
+            count: How many facts to move.
+            seed: Decides which.
+
+        Returns:
+            A new graph with the same vocabulary.
+
+        Raises:
+            QGraphError: ``split`` is neither, or ``count`` is negative.
+
+        >>> kg = KnowledgeGraph.load([(a, "knows", b) for a in "abc" for b in "xyz"])
+        >>> len(kg.hold_out("test", 2).test)
+        2
         """
+        choose("split to hold out", split, dict.fromkeys(SPLITS[1:]))
+        at_least(0, count=count)
         moved = choose_held_out(self.train, self._with_entities(), count, seed)
         held: dict[str, Any] = {split: torch.cat([getattr(self, split), self.train[moved]])}
         return replace(self, train=self.train[~moved], **held)

@@ -82,6 +82,7 @@ class LMPNN(QueryEncoder):
 
     @property
     def predictor(self) -> LinkPredictor:
+        """The frozen copy of the predictor."""
         return self.conv.predictor
 
     def encode(self, batch: QueryBatch) -> Tensor:

@@ -33,6 +33,7 @@ class LinkPredictor(nn.Module):
 
     @property
     def dim(self) -> int:
+        """The number of real numbers in a vector."""
         return self.entities.shape[1]
 
     def query(self, heads: Tensor, relations: Tensor) -> Tensor:

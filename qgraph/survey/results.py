@@ -42,7 +42,7 @@ class Listing(Sequence[T], Generic[T]):
         ]
 
     def to_dataframe(self) -> Any:
-        """One row for each item."""
+        """A pandas DataFrame of :meth:`records`. It needs the ``viz`` extra."""
         return require("pandas", "viz").DataFrame(self.records(), columns=self.columns)
 
     def _rows(self) -> list[list[Any]]:
@@ -67,7 +67,16 @@ class Listing(Sequence[T], Generic[T]):
 
 
 class Edges(Listing[Edge]):
-    """Facts in order, each an ``Edge`` with its ``score`` and ``reasons``."""
+    """What ``suggest`` and ``audit`` give: a sequence of ``Edge`` objects that prints as a table.
+
+    Attributes:
+        notes: Hints for the reader, such as that the search did not cover the whole graph.
+
+    >>> from qgraph import Model
+    >>> edges = Model.embedded().suggest("borders", top=3)
+    >>> len(edges), edges[0].relation, list(edges.records()[0])
+    (3, 'borders', ['head', 'relation', 'tail', 'score', 'head_id', 'tail_id', 'explanation'])
+    """
 
     shown = ("head", "relation", "tail")
     columns = (*shown, "score", "head_id", "tail_id", "explanation")
@@ -78,13 +87,22 @@ class Edges(Listing[Edge]):
         return [re.sub("^because", "despite", line) for line in lines] if item.known else lines
 
     def to_dict(self) -> dict[str, Any]:
-        """The ``edges`` with their reasons, and the ``notes``, in the types of JSON."""
+        """The ``edges`` with their reasons, and the ``notes``, as JSON can hold them."""
         return {"edges": [edge.to_dict() for edge in self], "notes": self.notes}
 
 
 @dataclass(frozen=True)
 class Neighbour:
-    """An ``entity``'s label, its name as ``id``, and as ``score`` the cosine of the two vectors."""
+    """An entity that ``similar`` found.
+
+    Attributes:
+        entity, id: Its label, and its name in the data.
+        score: The cosine of its vector with that of the entity that was asked about.
+
+    >>> from qgraph import Model
+    >>> -1 <= Model.embedded().similar("Peru")[0].score <= 1
+    True
+    """
 
     entity: str
     id: str
@@ -92,11 +110,17 @@ class Neighbour:
 
 
 class Neighbours(Listing[Neighbour]):
-    """Entities, the most similar first."""
+    """What ``similar`` gives: a sequence of :class:`Neighbour` objects that prints as a table.
+
+    >>> from qgraph import Model
+    >>> found = Model.embedded().similar("Peru", top=3)
+    >>> len(found), found[0].score >= found[1].score
+    (3, True)
+    """
 
     shown = ("entity",)
     columns = (*shown, "id", "score")
 
     def to_dict(self) -> dict[str, Any]:
-        """The ``entities``, in the types of JSON."""
+        """The :meth:`records` under ``entities``, as JSON can hold them."""
         return {"entities": self.records()}

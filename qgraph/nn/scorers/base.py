@@ -11,7 +11,14 @@ from qgraph.tensors import dot_all
 class Scorer(ABC):
     """Scores a fact by composing its head and relation into a vector and matching the tail to it.
 
-    The default match is the dot product. A scorer holds no parameters.
+    The default match is the dot product. A scorer holds no parameters. ``SCORERS`` has the built-in
+    ones by name: ``complex``, ``distmult``, ``transe``, ``rotate`` and ``quate``.
+
+    >>> from qgraph.nn import SCORERS
+    >>> scorer = SCORERS["distmult"]()
+    >>> query = scorer.compose(torch.tensor([[1.0, 2.0]]), torch.tensor([[3.0, 4.0]]))
+    >>> scorer.match(query, torch.eye(2))
+    tensor([[3., 8.]])
     """
 
     components = 1
@@ -39,7 +46,10 @@ class Scorer(ABC):
         return None
 
     def match(self, query: Tensor, tails: Tensor, out: Tensor | None = None) -> Tensor:
-        """Scores ``[n, m]`` of all ``tails`` ``[m, dim]`` for each ``query`` ``[n, dim]``."""
+        """Scores ``[n, m]`` of all ``tails`` ``[m, dim]`` for each ``query`` ``[n, dim]``.
+
+        If ``out`` ``[n, m]`` is given, they are written there.
+        """
         return query @ tails.T if out is None else dot_all(query, tails, out)
 
     def match_pairs(self, query: Tensor, tail: Tensor) -> Tensor:
@@ -68,6 +78,14 @@ class DistanceScorer(Scorer):
     """Matches by ``margin - ‖query - tail‖``, in the L2 norm unless ``norm`` says otherwise.
 
     The margin changes no ranking. It gives near tails a positive score, as a sigmoid needs.
+
+    Args:
+        norm: The p of the p-norm.
+        margin: The score at a distance of 0.
+
+    >>> from qgraph.nn import SCORERS
+    >>> SCORERS["transe"](margin=9).match_pairs(torch.zeros(1, 2), torch.tensor([[3.0, 4.0]]))
+    tensor([4.])
     """
 
     linear = False
