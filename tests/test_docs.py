@@ -24,6 +24,24 @@ def run_examples(page, monkeypatch):
     return module
 
 
+def test_the_tutorial(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    page = run_examples("docs/tutorial.md", monkeypatch)
+    shown = capsys.readouterr().out
+    described = re.search(
+        r"(1,904 facts.*?)\.\.\.", (ROOT / "docs/tutorial.md").read_text("utf-8"), re.S
+    )
+    assert described[1] in shown and "1  Euro " in shown and "1  Europe" in shown
+    comparison = page.model.settings["comparison"]
+    assert comparison["ask"] > comparison["popularity"]
+    assert all(row["ask"] > row["popularity"] for row in page.report.relations)
+    assert (page.answers[0].entity, page.answers[0].known) == ("South America", False)
+    assert page.cited and set(page.cited) <= set(page.rows) and re.search("Colombia +Panama", shown)
+    means = page.bins[["score", "true"]].mean()
+    assert means["true"].iloc[0] < means["score"].iloc[-1] < means["true"].iloc[-1]
+    assert "in_continent(Peru, Asia)" in [edge.atom for edge in page.doubtful]
+
+
 def test_the_python_page(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     example = run_examples("docs/python.md", monkeypatch)
@@ -81,8 +99,13 @@ def test_the_page_on_extending(monkeypatch):
 
 @pytest.mark.parametrize("page", ["README.md", *sorted(ROOT.glob("docs/*.md"))], ids=str)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!http|#)([^)#]+)", (ROOT / page).read_text("utf-8"))
-    assert [target for target in targets if not ((ROOT / page).parent / target).exists()] == []
+    prose = re.sub(r"```.*?```", "", (ROOT / page).read_text("utf-8"), flags=re.S)
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
+        path = (ROOT / page).parent / target if target else ROOT / page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", path.read_text("utf-8").lower())
+            assert anchor in {re.sub(r"[^\w-]", "", h.replace(" ", "-")) for h in headings}, target
 
 
 def test_a_model_of_format_1_opens_whole():
