@@ -9,6 +9,7 @@ import random
 import re
 from collections import Counter
 from functools import cache
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -209,11 +210,9 @@ def test_order_and_slices(text, world):
     ],
 )
 def test_groups(text, world):
-    for seed in range(2):
-        model, store = world(seed)
-        expected = Counter(their_rows(store.query(PREFIXES + text)))
-        for method in "exact", "propagate":
-            assert Counter(known_rows(model, PREFIXES + text, method)) == expected
+    for (model, store), method in product(map(world, range(2)), ["exact", "propagate"]):
+        found = known_rows(model, PREFIXES + text, method)
+        assert Counter(found) == Counter(their_rows(store.query(PREFIXES + text)))
 
 
 @pytest.mark.parametrize(

@@ -90,7 +90,7 @@ class RowWriter:
         return self.resolved.spell(substituted(part, terms))
 
     def node(self, part: Formula, row: Row, negated: bool) -> Node | None:
-        """Of a part that holds. None if there is nothing in it to show."""
+        """The node in the witness's structure for a part that holds, if it has any to show."""
         if isinstance(part, And | Exists):
             found = [self.node(p, row, negated) for p in conjuncts(part)]
             return self.combined("and", list(filter(None, found)))

@@ -15,7 +15,7 @@ _OVERLAP = 0.05  # heads and tails that share less than this are different sorts
 
 
 def hints(resolved: Resolved, edges: Edges, answered: bool) -> list[str]:
-    """``answered`` says whether the query has known answers, which its joins then are fit for."""
+    """Notes for the user. A query that is ``answered`` by recorded facts needs fewer checks."""
     query, found = resolved.query, []
     swapped = [p for p in walk(query.body) if _is_plain(p) and _misplaces_constant(p, edges)]
     if not answered and not swapped:
@@ -51,7 +51,7 @@ def _roles(atom: Formula) -> list[tuple[Term, int]]:
 
 
 def _misplaces_constant(atom: Formula, edges: Edges) -> bool:
-    """Whether its constants only ever stand at the other end, which is of another sort."""
+    """Whether the atom's constants occur only at the other end, which has other entities."""
     constants = [(end, relation) for end, relation in _roles(atom) if isinstance(end, int)]
     if any(edges.degree(*role) for role in constants):
         return False
@@ -61,7 +61,7 @@ def _misplaces_constant(atom: Formula, edges: Edges) -> bool:
 
 
 def _mismatched(parts: list[Formula], edges: Edges) -> list[Formula]:
-    """An atom that has to be turned for the places of each variable to share any term."""
+    """An atom whose arguments must be swapped for any entity to fit all uses of a variable."""
 
     def places(part: Formula, turned: bool) -> list[tuple[Term, np.ndarray]]:
         if isinstance(part, OneOf) and part.kind:
@@ -89,7 +89,7 @@ def _anchored(atom: Formula, edges: Edges) -> bool:
 
 
 def _incomparable(resolved: Resolved) -> Iterator[str]:
-    """Comparisons with a constant that is of another family than all the variable's terms."""
+    """Comparisons that cannot hold, such as of a number with a variable that only takes dates."""
     universe, every = resolved.universe, list(walk(resolved.query.body))
     for part in every:
         if not isinstance(part, Compare) or part.op == "is":

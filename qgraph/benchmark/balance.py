@@ -28,7 +28,7 @@ _PATIENCE = 3  # rounds in a row without a query that was not seen before
 
 
 class BalancedSampler(Sampler):
-    """Each query serves one number of edges: the answers that need another count as easy.
+    """Draws each query for one number of missing edges. Its other answers count as easy.
 
     Every number that the graph allows has equally many queries and equally many hard answers.
     """
@@ -59,7 +59,7 @@ class BalancedSampler(Sampler):
         sizes = [len(range(i, total, len(parts))) for i in range(len(parts))]
         parts = [_first(part, size) for part, size in zip(parts, sizes, strict=True) if size]
         quota = min(len(part.hard.keys) for part in parts)
-        return _join([_thin(part, max(quota, len(part.leaves)), walker) for part in parts])
+        return _join([_subsample(part, max(quota, len(part.leaves)), walker) for part in parts])
 
     def _needing(
         self, structure: Structure, walker: Walker, edges: int, count: int
@@ -133,7 +133,7 @@ def _keep(sample: Sample, kept: Tensor) -> Sample:
     return Sample(sample.leaves, unite(sample.easy, moved), hard)
 
 
-def _thin(sample: Sample, quota: int, walker: Walker) -> Sample:
+def _subsample(sample: Sample, quota: int, walker: Walker) -> Sample:
     """Keep ``quota`` random hard answers, a query's second only once each query has its first."""
     row = sample.hard.listed()[0]
     order = walker.shuffle(torch.arange(len(row)))

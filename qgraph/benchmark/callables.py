@@ -19,7 +19,7 @@ from qgraph.tensors import block_rows, resolve_device
 
 
 class Network:
-    """A user's ``function``, and the modules and models that it is, belongs to or was given."""
+    """A user's ``function``, with any modules and models that it uses, such as a method's owner."""
 
     def __init__(self, function: Callable, device: str | torch.device | None = None) -> None:
         if not callable(function) or isinstance(function, type):

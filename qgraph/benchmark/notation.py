@@ -56,7 +56,7 @@ def structure_of(name: str) -> Structure:
     if star := re.fullmatch(r"([1-9][0-9]?)([iu])", text):
         structure, rest = (_HOP,) * int(star[1]) + (("u",),) * (star[2] == "u"), ""
     else:
-        structure, rest = _meeting(text) if len(text) <= _LONGEST else ((), text)
+        structure, rest = _parse_branches(text) if len(text) <= _LONGEST else ((), text)
     if rest or not is_structure(structure):
         raise QGraphError(
             f"unknown pattern {name!r}: choose from {', '.join(_NAMED)}, or spell one out, "
@@ -65,7 +65,7 @@ def structure_of(name: str) -> Structure:
     return structure
 
 
-def _meeting(text: str) -> tuple[Structure, str]:
+def _parse_branches(text: str) -> tuple[Structure, str]:
     """The structure at the start of ``text``, and what is left."""
     first, text = _branch(text)
     branches, sign = [first], text[:1]
@@ -78,7 +78,7 @@ def _meeting(text: str) -> tuple[Structure, str]:
 def _branch(text: str) -> tuple[Structure, str]:
     start: Structure | str = "e"
     if text.startswith("("):
-        start, text = _meeting(text[1:])
+        start, text = _parse_branches(text[1:])
         if not text.startswith(")"):
             return (), text
         text = text[1:]

@@ -59,12 +59,12 @@ def fill(structure: Structure, leaves: Iterator[Any]) -> Structure:
 
 
 def is_path(structure: Structure) -> bool:
-    """Whether a structure ends in relations and negations, not in a meeting of branches."""
+    """Whether a structure ends in relations and negations, not in an intersection or union."""
     return structure[-1][0] in ("r", "n")
 
 
 def is_structure(structure: Any) -> bool:
-    """Whether ``structure`` is a path, or a meeting of two or more branches."""
+    """Whether ``structure`` is a path, or an intersection or union of two or more branches."""
     if not isinstance(structure, tuple) or len(structure) < 2:
         return False
     start, last = structure[0], structure[-1]

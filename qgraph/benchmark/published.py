@@ -1,4 +1,4 @@
-"""A folder's answer files, which win over derived answers provided that the graph bears them out.
+"""A folder's answer files, which are preferred to derived answers if they agree with the graph.
 
 Benchmarks differ in which answers they rank: those of Gregucci et al. call an answer easy if they
 want it filtered out. So files are held to what the two kinds make up together.

@@ -25,7 +25,7 @@ _EXHAUSTED = 0.02  # the share of a round's walks that must give a new query for
 
 
 def draw_training(index: FactIndex, pattern: str, count: int, seed: int) -> tuple[Tensor, Sets]:
-    """Up to ``count`` distinct queries ``[n, leaves]`` with an answer in ``index``, and those."""
+    """Up to ``count`` distinct queries ``[n, leaves]`` that ``index`` answers, and the answers."""
     structure, walker = structure_of(pattern), Walker(pattern, "train", seed)
     if pattern == "1p":
         leaves = walker.shuffle(one_hop_queries(index))[:count]

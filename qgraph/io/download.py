@@ -62,14 +62,14 @@ def downloaded(file: Path) -> bool:
 
 
 def _receipt(folder: Path) -> list[str] | None:
-    """The checksums of a downloaded folder's queries. qgraph 0.2 noted none."""
+    """The checksums of a downloaded folder's queries, where it has them."""
     if not (folder / _RECEIPT).exists():
         return None
     return (folder / _RECEIPT).read_text().split()[2::2]
 
 
 def add_training_queries(folder: Path) -> None:
-    """Complete a folder that was downloaded without its training queries, as qgraph 0.2 did."""
+    """Complete a folder that was downloaded without its training queries."""
     if _receipt(folder) != [] or folder.name not in OFFICIAL or (folder / _TRAINING).exists():
         return
     with _unpacked(folder.name, folder.parent, f"{folder} lacks {_TRAINING}") as whole:

@@ -17,7 +17,7 @@ _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 _held: set[tuple[int, int, Path]] = set()  # process, thread and lock file
 
 
-def patiently(action: Callable[[], T]) -> T:
+def with_retries(action: Callable[[], T]) -> T:
     """Windows denies access to a file for the moment that another process reads or replaces it."""
     for attempt in range(10):
         try:
@@ -41,7 +41,7 @@ def _acquire(path: Path) -> ExitStack:
     while True:
         with ExitStack() as stack:
             once_closed = stack.enter_context(ExitStack())
-            file = stack.enter_context(patiently(lambda: path.open("ab"))).fileno()
+            file = stack.enter_context(with_retries(lambda: path.open("ab"))).fileno()
             try:
                 lock_descriptor(file)
                 stack.callback(unlock_descriptor, file)

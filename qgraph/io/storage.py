@@ -22,7 +22,7 @@ from torch import Tensor
 from xxhash import xxh3_128
 
 from qgraph.errors import ModelError
-from qgraph.io.locking import locked, patiently
+from qgraph.io.locking import locked, with_retries
 
 __all__ = ["discard", "load", "locked", "prepare", "read_tensors", "save", "write_tensors"]
 
@@ -48,7 +48,7 @@ def _replace(path: Path, write: Callable[[Path], object]) -> None:
             partial.chmod(mode)
             with partial.open("rb+") as file:
                 os.fsync(file.fileno())
-            patiently(lambda: partial.replace(path))
+            with_retries(lambda: partial.replace(path))
         except (OSError, SafetensorError) as error:
             raise ModelError(f"cannot write {path}: {error}") from error
         finally:
@@ -126,7 +126,7 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
 def _read_manifest(folder: Path) -> dict[str, Any]:
     path = folder / _MANIFEST
     try:
-        manifest = json.loads(patiently(path.read_bytes))
+        manifest = json.loads(with_retries(path.read_bytes))
     except (FileNotFoundError, NotADirectoryError):
         raise ModelError(f"{folder} is not a model: there is no {path}") from None
     except OSError as error:

@@ -1,1 +1,1 @@
-"""Knowledge graphs: names, facts, their index, and readers of users' files."""
+"""Knowledge graphs: names, facts, values, their index, and which facts to hold out."""

@@ -1,4 +1,4 @@
-"""How terms compare: each has a family, and within that a place on a line."""
+"""Comparison by value: each term has a family, such as number or date, and a sort key in that."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class Family(IntEnum):
 
 
 class Magnitude(NamedTuple):
-    """Some terms, each field being an array, a number, or SQL that overloads the same operators.
+    """The sort keys of some terms. Each field is an array, a number, or an SQL expression.
 
     Attributes:
         key, rest: The value is their sum, which keeps long integers and fractions of a second.

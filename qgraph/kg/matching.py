@@ -8,7 +8,7 @@ from qgraph.kg.vocabulary import Names, Vocabulary
 
 
 def _position(names: Names, text: str, labelled: bool) -> int:
-    """As a query would find ``text``, or -1. One that has a label of its own is surely a name."""
+    """The id of a name or label, or -1. ``labelled`` text has its own label, so it is a name."""
     if text in names.ids or labelled or not (found := names.candidates(text)):
         return names.ids.get(text, -1)
     if text.isdecimal() and found[0].isdecimal():  # one more numeric name, and no title like 1984

@@ -48,7 +48,7 @@ class Terms:
 
     @cached_property
     def relations(self) -> Names:
-        """By half their id."""
+        """The relations, with those that have only literals. The k-th has the id ``2k``."""
         return self._extended(self.vocabulary.relations, self._unlearned)
 
     @cached_property

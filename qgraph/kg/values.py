@@ -109,7 +109,7 @@ class Values:
 
     @cached_property
     def roles(self) -> tuple[str, ...]:
-        """What the column ``relation`` holds."""
+        """The distinct entries of the column ``relation``."""
         return tuple(sorted(self.table["relation"].unique().to_pylist()))
 
     @cached_property

@@ -1,1 +1,1 @@
-"""Queries: formulas, parsers, query graphs and the planner."""
+"""Queries: formulas, parsers, and queries as PyG graphs."""

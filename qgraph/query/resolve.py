@@ -64,7 +64,7 @@ class Resolved:
 
     @property
     def form(self) -> str | None:
-        """What keeps the query from being a graph over entities, if anything does."""
+        """The feature, such as a count, for which the query needs joins, if it has one."""
         compares = (p for p in walk(self.query.body) if isinstance(p, Compare) and p.op != "is")
         found = extended_form(self.query) or next(("a comparison" for _ in compares), None)
         return found or ("a relation that has literals" if self.valued else None)
@@ -135,7 +135,7 @@ class _Resolver:
             yield from terms(part)
 
     def visit(self, formula: Formula, known: bool) -> Formula:
-        """With ``known``, all atoms become so."""
+        """``formula`` in ids. With ``known``, all its atoms are restricted to recorded facts."""
         match formula:
             case Atom():
                 return self.atom(formula, known)

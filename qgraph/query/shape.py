@@ -158,7 +158,7 @@ _FORMS = {
 
 
 def extended_form(query: Query) -> str | None:
-    """What a query has, if anything, beyond one answer variable, atoms, and, or, not and ``!=``."""
+    """The feature of a query, such as a count, that a query graph cannot hold, if any."""
     if len(query.head) != 1:
         return "several answer variables" if query.head else "no answer variable"
     for part in walk(query.body):

@@ -12,7 +12,7 @@ from qgraph.errors import DataError
 from qgraph.io.readers.content import lines
 from qgraph.io.readers.gather import gather
 from qgraph.io.readers.headers import FactColumns
-from qgraph.io.readers.layout import Layout, find_layout, is_remark
+from qgraph.io.readers.layout import Layout, find_layout, is_comment
 from qgraph.io.readers.options import Options
 from qgraph.io.readers.plausible import check_first_row, check_plausible
 from qgraph.io.readers.triples import TEXT, Triples, show
@@ -21,9 +21,9 @@ _BLOCK = 2**24
 
 
 def read_delimited(
-    content: bytes, path: Path, wanted: FactColumns, options: Options, doubt: bool
+    content: bytes, path: Path, wanted: FactColumns, options: Options, validate: bool
 ) -> Triples:
-    """The ``wanted`` columns of UTF-8 text. With ``doubt``, they must look like a graph."""
+    """The ``wanted`` columns of UTF-8 text. With ``validate``, they must look like a graph."""
     origin = str(path)
     content, layout = find_layout(content, origin, wanted, options)
     if not layout.body:
@@ -44,7 +44,7 @@ def read_delimited(
         used = {i for i, cell in enumerate(first) if cell or (i in used and len(used) <= 3)}
     where = f"{path}, line {line}"
     if wanted == FactColumns() and _is_openke(layout, path, where):
-        wanted, doubt = FactColumns((0, 2, 1)), False
+        wanted, validate = FactColumns((0, 2, 1)), False
 
     def peek(at: int) -> list[str]:
         return [cells[at] for _, cells in regular if at < len(cells)]
@@ -56,7 +56,7 @@ def read_delimited(
     columns = dict(zip(positions, _parse(content, layout, width, odd), strict=True))
     triples = gather(origin, first if layout.header else None, roles, columns.__getitem__)
     triples.skipped.update(odd.skipped, **{"lines above the table": len(layout.above)})
-    if doubt:
+    if validate:
         named = bool(layout.header) and wanted.is_header(first)
         check_plausible(triples, named, f"{path}, line {regular[0][0]}")
         if not layout.header and options.header is None:
@@ -106,7 +106,7 @@ class _OddRows:
                 cells[self.width :]
             ):
                 self.kept.append([cells[i] if i < len(cells) else "" for i in self.positions])
-            elif is_remark(cells):
+            elif is_comment(cells):
                 self.skipped["comment lines"] += 1
             elif self.sif and len(cells) == 1:
                 self.skipped["entities without facts"] += 1

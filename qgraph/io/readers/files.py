@@ -31,27 +31,27 @@ _SUFFIXES = (
 
 
 def read_triples(path: Path, options: Options, split: str = "train") -> Triples:
-    """The facts of one file. Only a training split is large enough to be judged by its counts."""
-    doubt = split == "train" and not options.columns
-    return read_file(path, FactColumns(options.columns), options, split, doubt)
+    """The facts of one file. Only a training split is large enough to be validated."""
+    validate = split == "train" and not options.columns
+    return read_file(path, FactColumns(options.columns), options, split, validate)
 
 
 def read_file(
-    path: Path, wanted: FactColumns, options: Options, split: str, doubt: bool
+    path: Path, wanted: FactColumns, options: Options, split: str, validate: bool
 ) -> Triples:
-    """The ``wanted`` columns of a file of any format. With ``doubt`` they must look like facts."""
+    """The ``wanted`` columns of any file. With ``validate`` they must look like facts."""
     content, suffix = read_bytes(path), _unpacked_name(path).suffix
     if sheets.is_workbook(content):
         content, others = sheets.read_sheet(content, path, wanted, options.sheet)
-        triples = _read_table(content, path, wanted, replace(options, separator=","), doubt)
+        triples = _read_table(content, path, wanted, replace(options, separator=","), validate)
         triples.skipped["other sheets"] = others
         return triples
     options.refuse(f"{path}, which is not an xlsx workbook", "sheet")
     if suffix in _PARQUET or content.startswith(b"PAR1\x15"):
-        return read_parquet(content, str(path), wanted, doubt)
+        return read_parquet(content, str(path), wanted, validate)
     content = as_text(content, path, options.encoding)
     if options.separator:
-        return _read_table(content, path, wanted, options, doubt)
+        return _read_table(content, path, wanted, options, validate)
     if markup.XML.match(content):
         content, kind = markup.plain_xml(content, path)
         if kind == "graphml":
@@ -60,23 +60,23 @@ def read_file(
     elif records.is_json(content, suffix in _JSON):
         document = records.parse_json(content, str(path))
         if suffix != ".jsonld" and not rdf.is_json_ld(document):
-            return records.read_document(document, str(path), wanted, options.header, doubt)
+            return records.read_document(document, str(path), wanted, options.header, validate)
         syntax = "JSON_LD"
     elif not (syntax := rdf.find_syntax(content, suffix) or ""):
-        return _read_table(content, path, wanted, options, doubt)
+        return _read_table(content, path, wanted, options, validate)
     options.refuse(f"{path}, which is RDF", "columns")
     return rdf.read_rdf(content, path, syntax, options.literals, split)
 
 
 def _read_table(
-    content: bytes, path: Path, wanted: FactColumns, options: Options, doubt: bool
+    content: bytes, path: Path, wanted: FactColumns, options: Options, validate: bool
 ) -> Triples:
     if not isinstance(wanted, LabelColumns):
-        return read_delimited(content, path, wanted, options, doubt)
+        return read_delimited(content, path, wanted, options, validate)
     layout = find_layout(content, str(path), wanted, options)[1]
     if layout.dialect.separator == " " and not (layout.header and len(layout.header[1]) > 2):
         return _read_spaced_labels(content, path, layout.body[0][0] if layout.body else 1)
-    table = read_delimited(content, path, wanted, options, doubt)
+    table = read_delimited(content, path, wanted, options, validate)
     table.reversed_columns = [] if layout.header else table.columns[::-1]
     return table
 

@@ -21,7 +21,7 @@ def read_frame(
     header: Sequence[str],
     column: Callable[[int], Any],
     wanted: FactColumns,
-    doubt: bool,
+    validate: bool,
     named: bool = True,
 ) -> Triples:
     """Fetch only the ``wanted`` columns, each by calling ``column`` with its position.
@@ -40,12 +40,12 @@ def read_frame(
     filled = [i for i, name in enumerate(header) if not name.startswith("__index_level_")]
     roles = wanted.roles(header, named, filled, peek, origin)
     triples = gather(origin, header if named else None, roles, column)
-    if doubt:
+    if validate:
         check_plausible(triples, named and wanted.is_header(header), f"{origin}, row 1")
     return triples
 
 
-def read_parquet(content: bytes, origin: str, wanted: FactColumns, doubt: bool) -> Triples:
+def read_parquet(content: bytes, origin: str, wanted: FactColumns, validate: bool) -> Triples:
     """Names stay in the file's dictionaries, so a long one repeated often is held once."""
     try:
         plain = parquet.ParquetFile(pa.BufferReader(content))
@@ -64,7 +64,7 @@ def read_parquet(content: bytes, origin: str, wanted: FactColumns, doubt: bool) 
                 raise pa.ArrowInvalid(f"the column {name!r} has the wrong number of rows")
             return table.column(name)
 
-        return read_frame(origin, header, column, wanted, doubt)
+        return read_frame(origin, header, column, wanted, validate)
     except (pa.ArrowException, OSError, UnicodeError, KeyError) as error:
         raise DataError(f"{origin} is a truncated or damaged Parquet file: {error}") from error
 

@@ -45,7 +45,9 @@ def read_labels(source: Any, encoding: str | None, kind: str | None = None) -> l
         path = Path(os.path.expanduser(source))
         if not os.path.exists(path):
             raise DataError(f"the labels file {path} does not exist")
-        table = read_file(path, LabelColumns(), Options(encoding=encoding), "labels", doubt=False)
+        table = read_file(
+            path, LabelColumns(), Options(encoding=encoding), "labels", validate=False
+        )
         if len(table.columns) != LabelColumns.count:
             return [Labels([table.labels], kind, path.name)]
         readings = [labels_of(*table.columns)]
@@ -102,7 +104,7 @@ def _count(found: dict[str, dict[str, str]]) -> int:
 def _match(
     reading: Mapping[str, str], source: Labels, names: dict[str, Names]
 ) -> dict[str, dict[str, str]]:
-    """The labels that each kind takes. Entity 0 and relation 0 are not one thing, unlike P31."""
+    """The labels of entities and of relations. A number that names both labels only one."""
     found = {
         kind: {name: reading[name] for name in names[kind].names if name in reading}
         for kind in ([source.kind] if source.kind else KINDS)

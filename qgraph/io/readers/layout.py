@@ -23,7 +23,7 @@ _REMARK = re.compile(r"#|%|//|```|sep=.?$")
 Row = tuple[int, list[str]]  # the line where a row starts, and its trimmed cells
 
 
-def is_remark(cells: list[str]) -> bool:
+def is_comment(cells: list[str]) -> bool:
     """Whether a row that does not fit the table is a comment, a code fence or Excel's hint."""
     return bool(_REMARK.match(cells[0]))
 
@@ -80,7 +80,7 @@ def find_layout(
         dialect = Dialect(separator, _is_quoted_tsv(content))
     else:
         dialect = Dialect(separator, True)
-        content = _tighten(content, separator)
+        content = _strip_padding(content, separator)
         if (offset := _stray_quote(content, separator)) is not None:
             raise DataError(
                 f"{origin}, line {line_at(content, offset)}: a cell opens with a quote that does "
@@ -103,7 +103,7 @@ def _find_separator(content: bytes, origin: str, wanted: FactColumns) -> str:
         text = sample if separator == "\t" else unquoted
         split = (line.split(separator) for line in islice(lines(text), SAMPLE_ROWS))
         rows = [(0, cells) for cells in split if "".join(cells).strip()]
-        rows = [row for row in rows if not is_remark(row[1])] or rows
+        rows = [row for row in rows if not is_comment(row[1])] or rows
         width = _usual_width(rows)
         named = any(wanted.is_header(cells[:100]) for _, cells in rows[:_TITLE_ROWS])
         if width > 1 and (named or 2 * sum(len(cells) > 1 for _, cells in rows) >= len(rows)):
@@ -124,7 +124,7 @@ def _quoted_cell(separator: str, padding: bytes = b"") -> bytes:
     return rb'(?<!%s)%s("(?:[^"]++|"")*+")%s(?!%s)' % (inner, padding, padding, inner)
 
 
-def _tighten(content: bytes, separator: str) -> bytes:
+def _strip_padding(content: bytes, separator: str) -> bytes:
     """Remove the padding that would hide a cell's quotes, or count as separators."""
     if separator == " ":
         content = content.replace(b"\t", b" ")
@@ -183,7 +183,7 @@ def _divide(
     def is_title(cells: list[str]) -> bool:
         words = sum(map(bool, cells))
         fits = len(cells) == width and cells[0] != "#"
-        return (words == 1 and width > 1) or (is_remark(cells) and not fits)
+        return (words == 1 and width > 1) or (is_comment(cells) and not fits)
 
     def may_be_data(cells: list[str]) -> bool:
         return len(cells) == width and sum(map(bool, cells)) >= wanted.count

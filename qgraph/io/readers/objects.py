@@ -17,24 +17,24 @@ from qgraph.io.readers.triples import Triples, show
 
 def read_object(source: Any, options: Options) -> Triples:
     """The triples of anything but a path or PyG data."""
-    wanted, doubt = FactColumns(options.columns), not options.columns
+    wanted, validate = FactColumns(options.columns), not options.columns
     if hasattr(source, "is_multigraph"):
         return read_networkx(source, "the networkx graph", wanted)
     if hasattr(source, "iloc") and hasattr(source, "columns"):
         return read_pandas(source, wanted)
     if hasattr(source, "__arrow_c_stream__") and hasattr(source, "columns"):  # Arrow, Polars
         table = pa.table(source)
-        return read_frame("the table", table.column_names, table.column, wanted, doubt)
+        return read_frame("the table", table.column_names, table.column, wanted, validate)
     if isinstance(source, Mapping) and source:
         plain = {key: _plain(value) for key, value in source.items()}
-        return read_document(plain, "the mapping", wanted, options.header, doubt)
+        return read_document(plain, "the mapping", wanted, options.header, validate)
     rows = _plain(source)
     if not isinstance(rows, Iterable) or isinstance(rows, bytes | bytearray):
         raise DataError(
             f"cannot read a graph from a {type(source).__name__}: give a path, triples, "
             "a DataFrame, a networkx graph or PyG data"
         )
-    return read_rows([_plain(row) for row in rows], "the triples", wanted, options.header, doubt)
+    return read_rows([_plain(row) for row in rows], "the triples", wanted, options.header, validate)
 
 
 def _plain(value: Any) -> Any:
@@ -58,7 +58,7 @@ def read_networkx(graph: Any, origin: str, wanted: FactColumns, keyed: bool = Tr
         edges += [(v, u, data) for u, v, data in edges if u != v]
     defaults = graph.graph.get("edge_default", {})  # GraphML's
     keys = list(dict.fromkeys([*defaults, *(key for *_, data in edges for key in data)]))
-    names, doubt = [str(key) for key in keys], not wanted.chosen
+    names, validate = [str(key) for key in keys], not wanted.chosen
 
     def column(at: int) -> list[Any]:
         if at < 2:
@@ -68,7 +68,7 @@ def read_networkx(graph: Any, origin: str, wanted: FactColumns, keyed: bool = Tr
     def peek(at: int) -> list[str]:
         return ["" if cell is None else str(cell) for cell in column(2 + at)[:SAMPLE_ROWS]]
 
-    if doubt:
+    if validate:
         found = relation_columns(spell(names), peek)
         found = found or [i for i, name in enumerate(names) if name == "key"]
         if len(found) != 1:
@@ -78,7 +78,7 @@ def read_networkx(graph: Any, origin: str, wanted: FactColumns, keyed: bool = Tr
                 "columns=('source', its name, 'target')"
             )
         wanted = FactColumns(("source", 2 + found[0], "target"))
-    triples = read_frame(origin, ["source", "target", *names], column, wanted, doubt)
+    triples = read_frame(origin, ["source", "target", *names], column, wanted, validate)
     triples.skipped["entities without facts"] = sum(not degree for _, degree in graph.degree)
     triples.labels = node_labels(graph.nodes(data=True))
     return triples

@@ -43,24 +43,26 @@ def parse_json(content: bytes, origin: str) -> Any:
 
 
 def read_document(
-    value: Any, origin: str, wanted: FactColumns, header: bool | None, doubt: bool
+    value: Any, origin: str, wanted: FactColumns, header: bool | None, validate: bool
 ) -> Triples:
     """A list of rows, a mapping that holds such a list, or a mapping of columns."""
     if not isinstance(value, Mapping):
         one_row = value and all(isinstance(cell, str) for cell in value)
-        return read_rows([value] if one_row else value, origin, wanted, header, doubt)
+        return read_rows([value] if one_row else value, origin, wanted, header, validate)
     value = value["elements"] if isinstance(value.get("elements"), Mapping) else value  # Cytoscape
     nested = (list, tuple, Mapping)
     if not any(isinstance(item, nested) for item in value.values()):
         labels = isinstance(wanted, LabelColumns) and not wanted.may_be_header(list(value))
-        return read_rows(list(value.items()) if labels else [value], origin, wanted, False, doubt)
+        return read_rows(
+            list(value.items()) if labels else [value], origin, wanted, False, validate
+        )
     tables = [
         key
         for key, rows in value.items()
         if isinstance(rows, list) and rows and isinstance(rows[0], nested)
     ]
     if not tables:
-        return _read_columns(value, origin, wanted, doubt)
+        return _read_columns(value, origin, wanted, validate)
     usual = ("nodes",) if isinstance(wanted, LabelColumns) else _FACT_KEYS
     tables = [key for key in tables if str(key).lower() in usual] or tables
     if len(tables) > 1:
@@ -68,7 +70,7 @@ def read_document(
     rows = value[tables[0]]
     if isinstance(value.get("columns"), list) and tables == ["data"]:  # pandas' "split"
         rows, header = [value["columns"], *rows], True
-    triples = read_rows(rows, origin, wanted, header, doubt)
+    triples = read_rows(rows, origin, wanted, header, validate)
     if isinstance(nodes := value.get("nodes"), list) and not isinstance(wanted, LabelColumns):
         records = [_flat(node) for node in nodes if isinstance(node, Mapping)]
         triples.labels |= node_labels((node["id"], node) for node in records if "id" in node)
@@ -89,7 +91,7 @@ def node_labels(nodes: Iterable[tuple[Any, Mapping[str, Any]]]) -> dict[str, str
 
 
 def _read_columns(
-    columns: Mapping[Any, Any], origin: str, wanted: FactColumns, doubt: bool
+    columns: Mapping[Any, Any], origin: str, wanted: FactColumns, validate: bool
 ) -> Triples:
     cells = [list(c.values()) if isinstance(c, Mapping) else c for c in columns.values()]
     if not all(isinstance(c, list | tuple) and len(c) == len(cells[0]) for c in cells):
@@ -98,12 +100,14 @@ def _read_columns(
             "of one length"
         )
     names = [str(name) for name in columns]
-    if doubt and not (wanted.may_be_header(names) or is_numbering(names)):  # lists of neighbours?
+    if validate and not (
+        wanted.may_be_header(names) or is_numbering(names)
+    ):  # lists of neighbours?
         raise DataError(
             f"the keys {show(names)} of {origin} do not say which are {wanted.needs}: if they "
             "are columns, choose them with the columns option"
         )
-    return read_frame(origin, names, cells.__getitem__, wanted, doubt)
+    return read_frame(origin, names, cells.__getitem__, wanted, validate)
 
 
 def _flat(record: Mapping[Any, Any]) -> dict[str, Any]:
@@ -119,7 +123,7 @@ def _flat(record: Mapping[Any, Any]) -> dict[str, Any]:
 
 
 def read_rows(
-    rows: Sequence[Any], origin: str, wanted: FactColumns, header: bool | None, doubt: bool
+    rows: Sequence[Any], origin: str, wanted: FactColumns, header: bool | None, validate: bool
 ) -> Triples:
     """Mappings from column to cell, or sequences of cells of which the first may be a header."""
     if not rows:
@@ -138,7 +142,9 @@ def read_rows(
         records = [_flat(row) for row in rows]
         keys = list(dict.fromkeys(key for record in records for key in record))
         limits.check(f"keys in {origin}", len(keys), limits.COLUMNS)
-        return read_frame(origin, keys, lambda i: [r.get(keys[i]) for r in records], wanted, doubt)
+        return read_frame(
+            origin, keys, lambda i: [r.get(keys[i]) for r in records], wanted, validate
+        )
     first, *below = ([str(cell).strip() for cell in row] for row in rows[:SAMPLE_ROWS])
     fields = getattr(rows[0], "_fields", None)
     if fields and (wanted.chosen or wanted.may_be_header(fields)):
@@ -148,7 +154,7 @@ def read_rows(
             is_header_row(first, below, wanted, f"{origin}, row 1") if header is None else header
         )
         rows = rows[named:]
-    triples = read_frame(origin, first, lambda i: [row[i] for row in rows], wanted, doubt, named)
-    if doubt and not named and header is None:
+    triples = read_frame(origin, first, lambda i: [row[i] for row in rows], wanted, validate, named)
+    if validate and not named and header is None:
         check_first_row(triples, f"{origin}, row 1")
     return triples
