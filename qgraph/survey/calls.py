@@ -68,11 +68,14 @@ class Survey:
 
     @no_autograd
     def score_facts(self, facts: Any, **options: Any) -> Tensor:
-        """``[facts]``, in the order given: 1 if recorded, else what ``ask`` gives the tail.
+        """Score some facts: 1 for a recorded one, else the score that ``ask`` gives its tail.
 
         Args:
             facts: Names or labels, in anything that :meth:`KnowledgeGraph.load` takes, with its
                 ``options``. Or a tensor ``[facts, 3]`` of ids, such as ``kg.test``.
+
+        Returns:
+            ``[facts]``, in the order given.
 
         Raises:
             DataError: The facts cannot be read, or a row is incomplete.
@@ -105,6 +108,12 @@ class Survey:
             rows: How many pairs of a head and a relation to score, the most promising first. The
                 default takes under a minute. With entities × relations of them, none is missed.
             progress: Whether to show progress on standard error.
+
+        Returns:
+            :class:`Edges`, the likeliest first. The first 10,000 have reasons.
+
+        Raises:
+            QueryError: A relation is unknown.
 
         >>> from qgraph import Model
         >>> (edge,) = Model.embedded().suggest("borders", top=1)
@@ -144,6 +153,12 @@ class Survey:
             relation: One or several. By default all.
             top: How many. None is all.
             progress: Whether to show progress on standard error.
+
+        Returns:
+            :class:`Edges`, the least supported first. The first 10,000 have reasons.
+
+        Raises:
+            QueryError: A relation is unknown.
 
         >>> from qgraph import Model
         >>> model = Model.embedded().update(add=[("Spain", "in_continent", "Oceania")])
@@ -188,7 +203,13 @@ class Survey:
 
     @no_autograd
     def embeddings(self, names: str | Iterable[str] | None = None) -> Tensor:
-        """A copy ``[n, dim]`` of the vectors of the entities ``names``, by default all in id order.
+        """The vectors of some entities.
+
+        Args:
+            names: Their names or labels. By default all entities, in the order of their ids.
+
+        Returns:
+            ``[n, dim]``, a copy.
 
         Raises:
             QueryError: A name is unknown or ambiguous.
@@ -205,9 +226,16 @@ class Survey:
 
     @no_autograd
     def similar(self, entity: str, top: int | None = 10) -> Neighbours:
-        """The ``top`` other entities of the same kind whose vectors are nearest, by cosine.
+        """The entities whose vectors are nearest to that of ``entity``, by cosine.
 
-        Two entities are of a kind if they are heads, or tails, of some same relation.
+        Only entities that share a role with it count: both are heads of one relation, or tails.
+
+        Args:
+            entity: A name or a label.
+            top: How many. None is all.
+
+        Returns:
+            :class:`Neighbours`, the nearest first.
 
         Raises:
             QueryError: The name is unknown or ambiguous.
