@@ -16,7 +16,7 @@ from torch import Tensor
 T = TypeVar("T")
 
 # Without its runtime, Numba counts no references, which would take a third of the time.
-_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+_OPTIONS: Any = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 
 
 def kernel(function: Callable[..., T]) -> Callable[..., T]:
