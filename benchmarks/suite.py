@@ -7,6 +7,7 @@ process of its own. docs/speed.md says what each stage's floor is.
 """
 
 import argparse
+import json
 import multiprocessing
 import re
 import subprocess
@@ -41,6 +42,7 @@ from qgraph.training.settings import Settings
 
 T = TypeVar("T")
 ASKED = 2 * len(PATTERNS)
+SMALL = 50_000  # facts, up to which whole graphs are audited and transferred
 LINK_SCORES = 2**30  # link prediction takes as many facts as give this many scores
 
 
@@ -57,10 +59,10 @@ def timed(title: str, function: Callable[[], T], floor: float = 0) -> T:
     return result
 
 
-def command(*arguments: object) -> float:
-    """The seconds of a Python process from start to exit, at the better of two runs."""
+def command(*arguments: object, runs: int = 2) -> float:
+    """The seconds of a Python process from start to exit, at the best of some runs."""
     seconds = []
-    for _ in range(2):
+    for _ in range(runs):
         start = now()
         subprocess.run(
             [sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL, check=True
@@ -128,6 +130,38 @@ def through_hub(model: Model) -> None:
     timed(f"first explained ask, through {int(counts.max()):,} edges", ask)
 
 
+def follow_changes(model: Model, kg: KnowledgeGraph, scratch: Path) -> None:
+    """``update`` with 1,000 facts, a tenth of them about new entities, and the calls on a graph."""
+    entities, relations = kg.vocabulary.entities.names, kg.vocabulary.relations.names
+    some = kg.train[torch.randperm(len(kg.train), generator=torch.Generator().manual_seed(0))]
+    facts = [(entities[h], relations[r // 2], entities[t]) for h, r, t in some[:1000].tolist()]
+    others = [(h, *fact[1:]) for (h, _, _), fact in zip(facts[1:], facts, strict=False)]
+    added = others[:900] + [(f"new {i // 5}", *fact[1:]) for i, fact in enumerate(facts[:100])]
+    timed(f"update with {len(added):,} facts", partial(model.update, add=added))
+    timed(f"score {len(facts[:100])} facts", partial(model.score_facts, others[:100]))
+    timed("similar", partial(model.similar, facts[0][0]))
+    timed("suggest for a relation", partial(model.suggest, facts[0][1], rows=1000, progress=False))
+    if len(kg.train) <= SMALL:
+        timed("audit", partial(model.audit, progress=False))
+        timed("transfer", partial(model.transfer, kg))
+    changes = scratch / "added.tsv"
+    changes.write_text("".join("\t".join(f) + "\n" for f in added), "utf-8")
+    arguments = "update", scratch / "model", "--add", changes, "--out", scratch / "newer"
+    report("qgraph update", command("-m", "qgraph", *arguments, runs=1))
+
+
+def join(model: Model, kg: KnowledgeGraph) -> None:
+    """The forms that go through joins, over the relation of the first fact."""
+    names, (head, relation, _) = kg.vocabulary, kg.train[0].tolist()
+    name, entity = quote(names.relations.names[relation // 2]), quote(names.entities.names[head])
+    for title, text in {
+        "pairs": f"?x, ?y : {name}({entity}, ?x) and {name}(?y, ?x)",
+        "a count": f"?x : count(?y : {name}(?y, ?x)) >= 3",
+        "a closure": f"?x : {name}+({entity}, ?x)",
+    }.items():
+        timed(f"explained ask for {title}", partial(model.ask, text, explain=True))
+
+
 def predict_links(model: Model, kg: KnowledgeGraph) -> None:
     some = replace(kg, valid=kg.valid[: LINK_SCORES // kg.vocabulary.num_entities])
     floor = 2 * len(some.valid) * row_seconds(model.predictor.entities)
@@ -150,7 +184,11 @@ def run(data: str, args: argparse.Namespace, scratch: Path) -> None:
     predict_links(model, kg)
     groups = timed(f"sample {args.count} queries a pattern", partial(sample, kg, args.count))
     texts = answer(model, groups, args.methods.split(","))
+    if args.questions:
+        args.questions.write_text(json.dumps(texts))
     through_hub(model)
+    join(model, kg)
+    follow_changes(model, kg, scratch)
     floor = command("-c", "import torch_geometric")
     report("import torch_geometric", floor)
     for arguments in (["--help"], ["ask", texts[len(texts) // 2], "--model", folder, "--explain"]):
@@ -178,6 +216,7 @@ def main() -> None:
     parser.add_argument("--count", type=int, default=100, help="queries a pattern")
     parser.add_argument("--model", help="use this model, and time no training")
     parser.add_argument("--out", help="keep the trained model here")
+    parser.add_argument("--questions", type=Path, help="keep the questions here, for asking.py")
     parser.add_argument("--peers", metavar="PYTHON", help="also time PyKEEN and dicee, with this")
     parser.add_argument("--device", default="auto")
     args = parser.parse_args()

@@ -14,7 +14,7 @@ from qgraph.errors import QueryError
 from qgraph.evidence.embedding import Scores
 from qgraph.evidence.facts import Facts
 from qgraph.evidence.hidden import Hidden
-from qgraph.evidence.source import Given, Source
+from qgraph.evidence.source import Given, Pairs, Source
 from qgraph.kg.graph import KnowledgeGraph
 from qgraph.kg.index import FactIndex, decode
 from qgraph.kg.vocabulary import Vocabulary
@@ -153,6 +153,11 @@ def check_source(source: Source) -> None:
         assert features.isfinite().all(), "a feature is not finite"
         whole = torch.cat([again.all_entities(given, r) for r in range(_RELATIONS)])
         assert_close(whole, features, **_CLOSE, msg="all_entities and entities differ")
+        if source.by_profile:
+            members, profile = given.facts.profiles
+            alike = features.view(_RELATIONS, _SIZE, -1)[:, members[profile]].flatten(0, 1)
+            bare = given.edges(heads, relations) == 0
+            assert_close(alike[bare], features[bare], **_CLOSE, msg="a profile's entities differ")
     if isinstance(source, Scores):
         features = source.rows(given, heads, relations, rows := torch.empty(len(keys), _SIZE))
         assert features.shape == (len(keys), len(source.row_features)), "a feature has no name"
@@ -166,6 +171,9 @@ def check_source(source: Source) -> None:
         assert pairs.features.shape[1] == len(source.pair_features), "a feature has no name"
         assert pairs.features.isfinite().all(), "a feature is not finite"
         assert not source.rising or (pairs.features >= 0).all(), "a rising feature is below 0"
+        listed = source.listed(given, edges).at(torch.arange(len(edges)))
+        for one, other in zip(_by_edge(listed), _by_edge(pairs), strict=True):
+            assert_close(one, other, **_CLOSE, msg="listed and pairs differ")
         clues, alone = again.reasons(given, edges)
         assert alone.shape == (len(clues), len(source.pair_features)), "a clue has no features"
         assert {c.edge for c in clues} <= set(pairs.position.tolist()), "a clue is not in pairs"
@@ -174,6 +182,11 @@ def check_source(source: Source) -> None:
             assert [head for head, _, _ in path] + [int(edges[edge, 2])] == stops, "a broken path"
             assert index.contains(torch.tensor(path)).all(), "a reason's path is not recorded"
             assert 0 <= confidence <= 1, "a confidence is not in 0..1"
+
+
+def _by_edge(pairs: Pairs) -> tuple[Tensor, Tensor]:
+    position, order = pairs.position.sort(stable=True)
+    return position, pairs.features[order]
 
 
 def example_facts() -> Given:

@@ -2,8 +2,10 @@
 
 import json
 import os
+import runpy
 import subprocess
 import sys
+from contextlib import nullcontext
 
 import pytest
 import simulated
@@ -11,14 +13,15 @@ import torch
 from reference import admissible_query, any_query, queries, random_model
 
 import qgraph
-from qgraph import Model
+from qgraph import Model, distributed
 from qgraph.methods import METHODS
+from qgraph.training import calibrator
 
 
-def torchrun(*arguments):
+def torchrun(*arguments, processes=2):
     launcher = [
         "torch.distributed.run",
-        "--nproc-per-node=2",
+        f"--nproc-per-node={processes}",
         "--rdzv-backend=c10d",
         "--rdzv-endpoint=127.0.0.1:0",  # a port that was free a moment ago might be taken
         "--local-addr=127.0.0.1",
@@ -52,6 +55,57 @@ def test_two_processes_train_as_well_as_one(tmp_path):
     assert together.settings["validation_mrr"] == pytest.approx(
         alone.settings["validation_mrr"], abs=0.02
     )
+
+
+SHARED = """
+import sys, torch, qgraph
+from qgraph import distributed
+from qgraph.training import calibrator
+from qgraph.training.predictor import Trainer
+from qgraph.training.settings import Settings
+
+@torch.no_grad()
+def trained():
+    kg, tables = qgraph.KnowledgeGraph.load("countries"), []
+    for negatives in (0, 100):
+        settings = Settings("complex", 16, 1, 700, negatives, 0.01, 0.05, 1)
+        predictor = Trainer(kg, kg.index(), settings, None).run(False)[0]
+        tables += [predictor.entities, predictor.relations]
+    tiny = qgraph.train([("a", "r", "b")], dim=2, epochs=2, device="cpu", minutes=9)
+    calibrator._ENOUGH = 1  # so that the processes share its fit too
+    return [*tables, tiny.predictor.entities], qgraph.Model.from_predictor(predictor, kg)
+
+if __name__ == "__main__":
+    with distributed.joined("cpu"):
+        torch.save(trained(), f"{sys.argv[1]}/{distributed.rank()}.pt")
+"""
+
+
+def test_three_processes_take_the_steps_of_one(tmp_path, monkeypatch):
+    (tmp_path / "shared.py").write_text(SHARED)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    monkeypatch.setattr(calibrator, "_ENOUGH", calibrator._ENOUGH)  # the script changes it
+    torchrun("shared", tmp_path, processes=3)
+    expected, alone = runpy.run_path(str(tmp_path / "shared.py"))["trained"]()
+    for rank in (0, 2):
+        tables, model = torch.load(tmp_path / f"{rank}.pt", weights_only=False)
+        for found, wanted in zip(tables, expected, strict=True):
+            assert (found - wanted).norm() < 0.01 * wanted.norm()
+    assert qgraph.evaluate_links(model).mrr == pytest.approx(
+        qgraph.evaluate_links(alone).mrr, abs=0.05
+    )
+
+
+@pytest.mark.parametrize(
+    ("device", "expected"),
+    [("cuda", "cuda:1"), ("cuda:2", "cuda:3"), ("cpu", "cpu"), ("cuda:3", None)],
+)
+def test_each_process_gets_a_gpu_of_its_own(monkeypatch, device, expected):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
+    monkeypatch.setenv("LOCAL_RANK", "1")
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "2")
+    with nullcontext() if expected else pytest.raises(qgraph.QGraphError, match="a GPU each"):
+        assert distributed.own_device(device) == expected
 
 
 def test_two_processes_rank_each_fact_once(countries, tmp_path):

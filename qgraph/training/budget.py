@@ -77,7 +77,7 @@ class Budget:
             chosen = trials.tried(self.kg, self.index, chosen, some, runs, progress)
         epochs = asked.epochs or max(min(int(self.left() / self.epoch), _MOST_EPOCHS), 1)
         surplus = self.left() / (epochs * self.epoch)
-        if asked.negatives is None and chosen.negatives and surplus > 1:
+        if asked.negatives is None and chosen.negatives and surplus > 1.25:
             negatives = int(chosen.negatives * surplus)
             chosen = replace(chosen, negatives=negatives * (negatives < self.index.num_entities))
         chosen = replace(chosen, epochs=epochs)

@@ -1,0 +1,67 @@
+"""The compiled loops' threads and stored code, and the cache of rows."""
+
+import random
+import subprocess
+import sys
+
+import pytest
+import torch
+from reference import random_graph
+
+from qgraph.cache import RowCache
+from qgraph.evidence.facts import Facts
+from qgraph.evidence.source import Given
+from qgraph.kg.index import with_inverses
+from qgraph.training.rules import mine
+
+
+def test_threads_change_no_rule_and_no_feature(monkeypatch):
+    facts, keys, found = Facts(random_graph(0, 60, 3, 400).index()), torch.arange(360), []
+    for threads in (1, 4):
+        monkeypatch.setattr(torch, "get_num_threads", lambda threads=threads: threads)
+        rules = mine(facts)
+        found.append(
+            [*rules.buffers(), *rules.pairs(Given(None, facts), keys % 60, keys // 60)[:3]]
+        )
+    assert len(found[0][3]) > 1000 and all(map(torch.equal, *found))
+
+
+def test_stored_code_is_dropped_when_a_kernel_that_it_calls_changes(tmp_path):
+    header = "from qgraph.compiled import kernel\n"
+    outer = "from inner import one\n@kernel\ndef two(): return 2 * one()\nprint(two())"
+    (tmp_path / "outer.py").write_text(header + outer)
+    for value in (1, 50):
+        (tmp_path / "inner.py").write_text(f"{header}@kernel\ndef one(): return {value}")
+        done = subprocess.run([sys.executable, tmp_path / "outer.py"], capture_output=True)
+        assert int(done.stdout) == 2 * value
+    assert list(tmp_path.rglob("outer.two*.nbi"))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_adjacency_has_every_edge(seed):
+    kg = random_graph(seed, 25, 4, 40)  # some entities have no fact
+    graph, edges = Facts(kg.index()).adjacency, with_inverses(kg.train).tolist()
+    listed = [
+        [head, graph.role[pair], graph.tails[edge], graph.in_degree[edge]]
+        for head in range(25)
+        for pair in range(*graph.first[head : head + 2])
+        for edge in range(graph.start[pair], graph.start[pair] + graph.size[pair])
+    ]
+    assert listed == sorted([*e, sum(e[1:] == other[1:] for other in edges)] for e in edges)
+
+
+@pytest.mark.parametrize("capacity", [1, 5, 16])
+def test_the_cache_gives_each_keys_row_and_keeps_recent_ones(capacity):
+    rng = random.Random(capacity)
+    cache = RowCache(
+        lambda keys, out: out.copy_(keys[:, None]), torch.empty(0), 2**10, capacity / 256
+    )
+    for _ in range(300):
+        keys = torch.tensor(rng.choices(range(3 * capacity), k=rng.randint(1, capacity)))
+        slots = cache.fetch(keys)
+        assert cache.rows[slots, -1].tolist() == keys.tolist()
+    for key in range(100, 200):
+        cache.fetch(torch.tensor([key]))
+    before = cache.computed
+    cache.fetch(torch.arange(200 - capacity, 200))
+    assert cache.computed == before and len(cache.rows) == capacity
