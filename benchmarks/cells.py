@@ -100,7 +100,15 @@ def finished() -> dict[str, Row]:
 
 @lru_cache(1)
 def _model(cell: Cell, folder: Path, device: str) -> qgraph.Model:
-    out = folder / cell.key.replace(" ", "-")
+    parts = (
+        cell.data,
+        cell.scorer,
+        cell.dim,
+        cell.variant,
+        cell.seed,
+        cell.device.replace("cpu", ""),
+    )
+    out = folder / "-".join(str(part) for part in parts if part)
     if (out / "model.json").exists():
         return qgraph.Model.load(out, device)
     kg = qgraph.KnowledgeGraph.load(cell.data)

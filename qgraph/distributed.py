@@ -13,6 +13,7 @@ from torch import Tensor
 from qgraph.errors import QGraphError
 
 _LONGEST_DOWNLOAD = timedelta(hours=24)
+_FEW = 4  # processes, up to which sending everything to everyone is the quickest way to add up
 
 
 def rank() -> int:
@@ -130,24 +131,39 @@ class Shard(NamedTuple):
         """The positions of its own among ``ids`` ``[n]``."""
         return (ids % self.size == self.rank).nonzero()[:, 0] if self.size > 1 else slice(None)
 
+    @contextmanager
+    def adding_up(self, *tensors: Tensor) -> Iterator[None]:
+        """While the block runs, replace each of the contiguous ``tensors`` with its sum."""
+        if self.size == 1:
+            yield
+            return
+        parts, few = [tensor.view(-1) for tensor in tensors], self.size <= _FEW
+        sent = torch.cat(parts * (self.size if few else 1))
+        if few:
+            work = dist.all_to_all_single(received := torch.empty_like(sent), sent, async_op=True)
+        else:
+            work = dist.all_reduce(received := sent, async_op=True)
+        yield
+        assert work
+        work.wait()
+        sizes = [len(part) for part in parts]
+        for part, terms in zip(parts, received.view(-1, sum(sizes)).split(sizes, 1), strict=True):
+            torch.sum(terms, 0, out=part)
+
     def add_up(self, *tensors: Tensor) -> None:
-        """Replace each of the contiguous ``tensors`` with its sum over all, in one exchange."""
-        if self.size > 1:
-            add_up(flat := torch.cat([tensor.view(-1) for tensor in tensors]))
-            for tensor, part in zip(tensors, flat.split([t.numel() for t in tensors]), strict=True):
-                tensor.view(-1).copy_(part)
+        """The same with nothing to do meanwhile."""
+        with self.adding_up(*tensors):
+            pass
 
     def total(self, value: Tensor) -> Tensor:
         """The sum of ``value`` over all."""
         self.add_up(value := value.clone())
         return value
 
-    def rows(self, table: Tensor, ids: Tensor) -> Tensor:
-        """The rows ``ids`` ``[n]`` of ``table``, each as its owner has it."""
+    def own_rows(self, table: Tensor, ids: Tensor) -> Tensor:
+        """The rows ``ids`` ``[n]`` of ``table``, with zeros for those that others own."""
         rows = table.index_select(0, ids)
-        if self.size > 1:
-            add_up(rows.mul_((ids % self.size == self.rank)[:, None]))
-        return rows
+        return rows.mul_((ids % self.size == self.rank)[:, None]) if self.size > 1 else rows
 
     def synchronise(self, table: Tensor) -> None:
         """Bring all rows of ``table`` up to date from their owners."""
@@ -156,16 +172,19 @@ class Shard(NamedTuple):
                 dist.broadcast(sent := rows.contiguous(), owner)
                 rows.copy_(sent)
 
-    def softmax_(self, scores: Tensor, total: Tensor) -> Tensor:
-        """In place, its columns ``[n, m]`` of the whole softmax, times ``total`` ``[n]``."""
+    @contextmanager
+    def softmax_(self, scores: Tensor, total: Tensor) -> Iterator[None]:
+        """While the block runs, turn its columns ``scores`` ``[n, m]`` into its part of the softmax
+        over everyone's, times ``total`` ``[n]``.
+        """
         best = scores.amax(1) if self.size > 1 and scores.shape[1] else None
         torch.softmax(scores, 1, out=scores)  # type: ignore[call-overload]
+        masses = total.new_zeros(self.size, len(total))
         if self.size > 1:
-            masses = total.new_zeros(self.size, len(total))
             masses[self.rank] = -torch.inf if best is None else best - scores.amax(1).log()
-            add_up(masses)
-            total = total * masses.softmax(0)[self.rank]
-        return scores.mul_(total[:, None])
+        with self.adding_up(masses):
+            yield
+        scores.mul_((total * masses.softmax(0)[self.rank])[:, None])
 
 
 ALONE = Shard(0, 1)

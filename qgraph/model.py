@@ -46,6 +46,10 @@ class Model(Survey):
         graph: The vocabulary, and the training and validation facts, which count as recorded.
         weights: The link predictor, the message functions and the calibrator, as one module.
         settings: How the model was trained, and what has changed since.
+
+    >>> model = Model.embedded()
+    >>> model.vocabulary.num_entities, model.settings["dim"]
+    (908, 256)
     """
 
     def __init__(
@@ -75,6 +79,7 @@ class Model(Survey):
 
     @property
     def device(self) -> torch.device:
+        """Where its weights lie, and so where it computes."""
         return self.weights.calibrator.shared.device
 
     @property
@@ -94,6 +99,7 @@ class Model(Survey):
 
     @property
     def index(self) -> FactIndex:
+        """The recorded facts, sorted for look-ups."""
         return self.facts.index
 
     @no_autograd
@@ -141,11 +147,15 @@ class Model(Survey):
         Answers that the recorded facts prove come first, then the others with a score above 0.
 
         Args:
+            method: ``propagate``, ``var2vec``, ``cqd-beam``, ``cqd-co`` or ``exact``.
             top: How many answers, or None for all. By default SPARQL's ``LIMIT``, or else 10.
             explain: Give each answer its best witness, or that many of its best.
             new: Leave out the known answers.
             timeout: Seconds after which a query's joins are stopped, or None for no limit.
             options: The method's options.
+
+        Returns:
+            The answers in order. They print as a table.
 
         Raises:
             QueryError: The query is malformed, names something unknown, is beyond the method, or
@@ -209,6 +219,10 @@ class Model(Survey):
         self, queries: Queries, k: int = 10, method: str = "propagate", **options: Any
     ) -> tuple[Tensor, Tensor]:
         """The best of :meth:`score` and their entities, both ``[queries, k]``, in bounded memory.
+
+        Args:
+            k: How many entities for each query.
+            queries, method, options: As in :meth:`score`.
 
         >>> Model.embedded().top_k("?x : uses(?x, Euro)", k=2)[0]
         tensor([[1., 1.]])
@@ -330,6 +344,12 @@ class Model(Survey):
 
         Raises:
             ModelError: There is no model, or it is damaged, or a later version wrote it.
+
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     Model.embedded().save(folder)
+        ...     Model.load(folder, device="cpu").device
+        device(type='cpu')
         """
         manifest, tensors = storage.load(Path(folder).expanduser())
         try:

@@ -33,7 +33,7 @@ def check_witnesses(model, query, method, t_norm="product", **options):
     assert {a.entity for a in answers if a.known} == known
     shown = {int(a.entity[1:]): a.score for a in answers}
     # Where an existential stands beneath a negation or is tied to no entity, ask looks further.
-    if method != "propagate" or not plan(encode(query).shape).doubtful:
+    if method != "propagate" or not plan(encode(query).shape).approximate:
         assert {f"e{i}" for i in shown} == known | {
             f"e{i}" for i in scores.nonzero()[:, 0].tolist()
         }

@@ -20,7 +20,11 @@ _ROLES = "no single path raises its score: entities like these tend to have the 
 
 @dataclass(frozen=True)
 class Rule:
-    """``text`` is a rule for ``relation``, and ``confidence`` how often it holds."""
+    """``text`` is a rule for ``relation``, and ``confidence`` how often it holds.
+
+    >>> print(Rule("borders", "borders(X, Y) if borders(Y, X)", 0.9))
+     90%  borders(X, Y) if borders(Y, X)
+    """
 
     relation: str
     text: str

@@ -26,11 +26,11 @@ def train(
         float | None, Option(help="Train for about this long, and choose the settings to suit.")
     ] = None,
     epochs: Annotated[int | None, Option(help=f"The most epochs. {BY_DATA}")] = None,
-    seed: int = 0,
+    seed: Annotated[int, Option(help="The same seed gives the same model.")] = 0,
     device: Device = "auto",
     negatives: Annotated[int | None, Option(help=f"0 is the full softmax. {BY_DATA}")] = None,
     batch_size: Annotated[int | None, Option(help=BY_DATA)] = None,
-    learning_rate: float | None = None,
+    learning_rate: Annotated[float | None, Option(help="Adagrad's. [default: 0.3]")] = None,
     n3: Annotated[float | None, Option(help=f"The N3 weight. {BY_DATA}")] = None,
     relation_loss: Annotated[float | None, Option(help=f"Its weight. {BY_DATA}")] = None,
     message: Annotated[list[str] | None, Option(help="Also fit mlp2 or mlp3.")] = None,

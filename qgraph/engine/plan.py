@@ -44,7 +44,7 @@ class Cut(NamedTuple):
     """The plans inside a cut."""
 
     weight: Step  # over the cut variable: the part of the formula that concerns it alone
-    candidates: Step  # the same, and a loosened body: every binding worth trying
+    candidates: Step  # the same, and a relaxed body: every binding worth trying
     body: Step  # over the target, once the variable is bound
 
 
@@ -126,9 +126,9 @@ class Step:
         return searches and (self.negated or not self.anchored)
 
     @cached_property
-    def doubtful(self) -> bool:
+    def approximate(self) -> bool:
         """Whether the step or any inside it is wide or a cut, and so may miss a binding."""
-        return self.wide or self.kind == Kind.CUT or any(step.doubtful for step in self.children)
+        return self.wide or self.kind == Kind.CUT or any(step.approximate for step in self.children)
 
     @cached_property
     def negates(self) -> bool:
@@ -301,7 +301,7 @@ class _Planner:
         node = self.choose_cut(group, own, target)
         upstream, downstream = self.divide(group, own - {node}, target)
         weight = self.conjunction(upstream, own - {node}, node)
-        domain = self.loosen(downstream + beside, hidden | {target}, node)
+        domain = self.relax(downstream + beside, hidden | {target}, node)
         inner = _Planner(self.shape, self.negated, self.cuts + 1)
         body = inner.conjunction(downstream, own - {node}, target)
         backwards = cache(partial(inner.conjunction, group, own - {node}, node))
@@ -343,7 +343,7 @@ class _Planner:
 
         return max(candidates, key=merit)
 
-    def loosen(self, unused: list[Part], unbound: Nodes, node: int) -> Step:
+    def relax(self, unused: list[Part], unbound: Nodes, node: int) -> Step:
         """A tree of positive atoms, taken out of ``unused``, that every solution satisfies."""
         touching = [part for part in unused if node in part.variables]
         unused[:] = [part for part in unused if node not in part.variables]
@@ -351,10 +351,10 @@ class _Planner:
         for part in touching:
             if self.is_atom(part):
                 other = self.other_end(part, node)
-                source = self.loosen(unused, unbound, other) if other in unbound else None
+                source = self.relax(unused, unbound, other) if other in unbound else None
                 steps.append(self.follow(part, node, source))
             elif part.op == Op.OR:
-                branches = [self.loosen(_conjuncts([p]), unbound, node) for p in part.parts]
+                branches = [self.relax(_conjuncts([p]), unbound, node) for p in part.parts]
                 if all(branch.kind != Kind.ALL for branch in branches):
                     steps.append(join(Kind.OR, branches, node))
         return join(Kind.AND, steps, node)

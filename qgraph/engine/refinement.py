@@ -38,7 +38,7 @@ class Refinement:
 
     def improve(self, entities: list[int]) -> Tensor | None:
         """Look for better bindings for ``entities``, and give the new scores if there are any."""
-        if self.search.prune is None or not self.family.step.doubtful or not entities:
+        if self.search.prune is None or not self.family.step.approximate or not entities:
             return None
         self.fresh: dict[Step, list[Tensor]] = {}
         self._visit(self.prover, self.family.step, self.family.ids.new_tensor(entities))
@@ -55,7 +55,7 @@ class Refinement:
             self.fresh.setdefault(step, []).append(new)
 
     def _visit(self, prover: Prover, step: Step, entities: Tensor) -> None:
-        if not step.doubtful or not len(entities):
+        if not step.approximate or not len(entities):
             return
         if step.kind == Kind.PROJECT:
             entities = self._project(prover, step, entities)
@@ -71,19 +71,19 @@ class Refinement:
         search, family, (child,) = self.search, prover.family.at(step), step.children
         values, relation = prover.trace[child], family.relation()
         sources = []
-        if child.doubtful:
+        if child.approximate:
             sources.append(
                 entities.new_tensor([y for _, y, _ in prover.ways(step, entities.tolist())])
             )
         if step.wide:
             tried = search.beam(family, values, search.senders(relation))[0]
             tried = torch.cat([tried, (values[0] == 0).nonzero()[:, 0]])
-            if child.doubtful or len(tried.unique()) < search.width:
+            if child.approximate or len(tried.unique()) < search.width:
                 for block in entities.split(search.block):
                     with search.scratch.frame():
                         keys = (relation ^ 1) * search.width + block
                         edges = search.edges.gather(keys, search.scratch.take(len(block)))
-                        if child.doubtful:  # their values may yet rise
+                        if child.approximate:  # their values may yet rise
                             sources.append(largest(edges, _TAKEN)[1].flatten())
                         paths = search.logic.conjoin(edges, values, out=edges)
                         _, best = _promising(paths, prover.trace[step][0, block])
@@ -107,7 +107,7 @@ class Refinement:
                         present = prover.trace[step][0, entities[block]]
                         # The present score may itself rest on a binding that is overrated.
                         present = present * (
-                            not step.cut.body.doubtful and not step.cut.weight.doubtful
+                            not step.cut.body.approximate and not step.cut.weight.approximate
                         )
                         row, best = _promising(search.run([rows.take(block)]), present)
                     found.append((entities[block][row], best))
@@ -115,7 +115,7 @@ class Refinement:
             if step.wide or step.negates:
                 self._add(step, bindings, tried)
             self._visit(weights, step.cut.weight, bindings.unique())
-            for binding in bindings.unique() if step.cut.body.doubtful else ():
+            for binding in bindings.unique() if step.cut.body.approximate else ():
                 one = Bindings.of(bindings[:1] * 0, binding[None]).bodies([family])[0]
                 with search.scratch.frame():
                     self._visit(Prover(search, one, 1), one.step, served[bindings == binding])

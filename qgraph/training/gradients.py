@@ -14,45 +14,46 @@ def gradients(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The candidates' vectors ``[c, dim]``, and the loss's gradients for them and all relations.
 
-    Each process scores its own entities, and they exchange only what belongs to the rows.
+    Each process scores its own entities. They exchange only what belongs to the rows, and do
+    other work while that is on its way.
     """
     scorer, rows, count = predictor.scorer, batch.rows, len(batch.rows.heads)
     totals = rows.weights.new_zeros(count).index_add_(0, rows.row, rows.weights)
-    ends = shard.rows(predictor.entities, torch.cat([rows.heads, rows.partners]))
-    vectors, some = take(predictor.entities, batch.candidates), shard.ids
-    leaves = [vectors.detach(), predictor.relations.detach(), *(x.detach() for x in ends.chunk(2))]
+    none, n3 = rows.row.new_zeros(2 * count), settings.n3 or 0.0
+    ends = shard.own_rows(predictor.entities, torch.cat([rows.heads, rows.partners]))
+    with shard.adding_up(ends):
+        vectors = take(predictor.entities, batch.candidates)
+        uses = torch.cat([totals, none[:count], rows.weights])[batch.own]
+        changes = scorer.n3_gradient(vectors.index_select(0, batch.places), n3 * uses)
+    leaves = [x.detach().requires_grad_() for x in (vectors, predictor.relations, *ends.chunk(2))]
+    candidates, table, head, partner = leaves
     with torch.enable_grad():
-        candidates, table, head, partner = (leaf.requires_grad_() for leaf in leaves)
         query = scorer.compose(head, table.index_select(0, rows.relations))
         outputs = [scorer.match(query, candidates)]
-        if settings.relation_loss:
-            outputs.append(scorer.match_relations(head[some], partner[some], table))
 
     # The gradient of cross-entropy is softmax minus target. It takes the scores' own memory.
-    errors, width = [output.detach() for output in outputs], len(vectors)
+    errors = [outputs[0].detach()]
     if batch.correction is not None:
         errors[0].add_(batch.correction)
-    none = rows.row.new_zeros(2 * count)
-    row, weights = (torch.cat([none, x])[batch.own] for x in (rows.row, rows.weights))
-    shard.softmax_(errors[0], totals)
-    errors[0].view(-1).index_add_(0, row * width + batch.places, weights, alpha=-1)
-    if settings.relation_loss:
-        wanted, sizes = rows.relations[some, None], totals[some, None]
-        errors[1] = errors[1].softmax(1).scatter_add_(1, wanted, -torch.ones_like(sizes))
-        errors[1] *= settings.relation_loss * sizes
-    for_entities, for_relations, *for_ends = torch.autograd.grad(
-        outputs, leaves, errors, materialize_grads=True
-    )
-    ends = torch.cat(for_ends)
-    shard.add_up(ends, for_relations := for_relations.contiguous())
+    with shard.softmax_(errors[0], totals):
+        if settings.relation_loss:
+            with torch.enable_grad():
+                outputs.append(scorer.match_relations(head[shard.ids], partner[shard.ids], table))
+            wanted, sizes = rows.relations[shard.ids, None], totals[shard.ids, None]
+            errors.append(outputs[1].softmax(1).scatter_add_(1, wanted, -torch.ones_like(sizes)))
+            errors[1] *= settings.relation_loss * sizes
+        row, weights = (torch.cat([none, x])[batch.own] for x in (rows.row, rows.weights))
+    errors[0].view(-1).index_add_(0, row * len(vectors) + batch.places, weights, alpha=-1)
 
-    weight = settings.n3 or 0.0
-    uses = torch.cat([totals, none[:count], rows.weights])[batch.own]
-    changes = scorer.n3_gradient(vectors.index_select(0, batch.places), weight * uses)
+    for_relations, *for_ends = torch.autograd.grad(
+        outputs, leaves[1:], errors, retain_graph=True, materialize_grads=True
+    )
+    with shard.adding_up(ends := torch.cat(for_ends), for_relations := for_relations.contiguous()):
+        (for_entities,) = torch.autograd.grad(outputs[0], candidates, errors[0])
     ends = ends[batch.own if isinstance(batch.own, slice) else batch.own[batch.own < 2 * count]]
     changes[: len(ends)] += ends
     uses = totals.new_zeros(len(table)).index_add_(0, rows.relations, totals)
-    for_relations += scorer.n3_gradient(predictor.relations, weight * uses)
+    for_relations += scorer.n3_gradient(predictor.relations, n3 * uses)
     return vectors, for_entities.contiguous().index_add_(0, batch.places, changes), for_relations
 
 

@@ -1,8 +1,11 @@
 """The calibrator's starting point, its loss, and the descent from one to the other."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
+from torch.optim.adam import adam  # the class Adam would spend a second on importing the compiler
 
 from qgraph.distributed import ALONE, Shard
 from qgraph.evidence.calibrator import Calibrator
@@ -12,6 +15,8 @@ from qgraph.training.examples import Examples
 _BATCH = 512  # rows
 _STEPS = 900
 _RATE = 0.03
+_ADAM: Any = {"beta1": 0.9, "beta2": 0.99, "eps": 1e-8, "weight_decay": 0, "fused": True}
+_ADAM |= {"amsgrad": False, "maximize": False}
 _PRIOR = 2.0  # the weight of the squared change in a shared weight, in held-out facts
 _DECAY = 5.0  # the same for the relations' own weights
 
@@ -89,21 +94,27 @@ def optimise(
     scale = count / float(shard.total(examples.row_weight[examples.row[examples.held_out]].sum()))
     parameters = dict(calibrator.named_parameters())
     start = {name: value.detach().clone() for name, value in parameters.items()}
-    optimiser = torch.optim.Adam(parameters.values(), betas=(0.9, 0.99), fused=True)
+    moments = {
+        name: (torch.zeros_like(value), torch.zeros_like(value), value.new_zeros(()))
+        for name, value in parameters.items()
+    }
     calibrator.requires_grad_()
     for step in range(steps):
         with torch.enable_grad():
             (scale * loss(batches[step % count], calibrator)).backward()
-        shard.add_up(*(value.grad for value in parameters.values() if value.grad is not None))
-        for name, value in parameters.items():
-            if value.grad is not None:
-                value.grad.add_(value - start[name], alpha=2 * _firmness(name) / facts)
+        grads = {name: value.grad for name, value in parameters.items() if value.grad is not None}
+        shard.add_up(*grads.values())
+        for name, grad in grads.items():
+            grad.add_(parameters[name] - start[name], alpha=2 * _prior_weight(name) / facts)
         nn.utils.clip_grad_norm_(parameters.values(), 5.0)
-        optimiser.param_groups[0]["lr"] = effort * _RATE * min(1 - step / steps, (step + 1) / 10)
-        optimiser.step()
-        optimiser.zero_grad()
+        rate = effort * _RATE * min(1 - step / steps, (step + 1) / 10)
+        means, squares, counts = map(list, zip(*map(moments.get, grads), strict=True))
+        values: list[Tensor] = [parameters[name] for name in grads]
+        adam(values, list(grads.values()), means, squares, [], counts, lr=rate, **_ADAM)
+        for value in values:
+            value.grad = None
     calibrator.requires_grad_(False)
 
 
-def _firmness(name: str) -> float:
+def _prior_weight(name: str) -> float:
     return _DECAY if name.endswith("relations") else _PRIOR * (1 if name.endswith("last") else 0.1)
