@@ -50,6 +50,13 @@ def test_the_adjacency_has_every_edge(seed):
     assert listed == sorted([*e, sum(e[1:] == other[1:] for other in edges)] for e in edges)
 
 
+@pytest.mark.parametrize("relations", [1, 40, 256, 257, 1500])
+def test_each_entitys_edges_of_each_relation_are_found(relations):
+    kg, keys = random_graph(0, 9, relations, 60 + relations), torch.arange(18 * relations)
+    expected = (with_inverses(kg.train) @ torch.tensor([1, 9, 0])).bincount(minlength=len(keys))
+    assert Given(None, Facts(kg.index())).edges(keys % 9, keys // 9).tolist() == expected.tolist()
+
+
 @pytest.mark.parametrize("capacity", [1, 5, 16])
 def test_the_cache_gives_each_keys_row_and_keeps_recent_ones(capacity):
     rng = random.Random(capacity)

@@ -21,6 +21,7 @@ SOURCES: dict[str, type[Source]] = {
 """In the order of their features. A calibrator has roles, and at most one source of scores."""
 
 _CONTEXT = 5
+_CPU_EDGES = 2**14  # whose hidden units fit its cache
 _HIDDEN = 16, 16  # twice as many gain nothing on validation facts
 
 
@@ -164,11 +165,13 @@ class Calibrator(nn.Module):
         if not isinstance(network, Gain):
             value = network(pairs.features, vector)[0]
             return value if pairs.group is None else value.index_select(0, pairs.group)
-        near, far = head[2:].index_select(1, pairs.row), tails.at(pairs.row, pairs.position)
-        inverse = relation != relation & ~1
-        ends = torch.where(inverse, far, near), torch.where(inverse, near, far)
-        context = torch.cat([*ends, score.take(pairs.position)[None]]).clamp(-30, 30).div(4)
-        return network.gain(pairs.features, context.T, vector)
+        near = torch.stack([x.index_select(0, pairs.row) for x in head[2:]])
+        far, inverse = tails.at(pairs.row, pairs.position), (relation & 1).float()
+        ends = near.lerp(far, inverse), far.lerp(near, inverse)
+        context = torch.cat([*ends, score.take(pairs.position)[None]]).clamp(-30, 30).div_(4)
+        size = _CPU_EDGES if context.is_cpu else max(len(vector), 1)
+        pieces = (x.split(size) for x in (pairs.features, context.T, vector))
+        return torch.cat(list(map(network.gain, *pieces)))
 
     def forward(
         self,

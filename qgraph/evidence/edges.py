@@ -17,7 +17,7 @@ CEILING = 0.9999
 """No predicted edge scores more, so that 1 always means recorded."""
 
 _PIECE = 2**14  # entities that pass through a network together
-_CPU_ROWS = 128  # whose paths are walked together: more would not fit its cache
+_ROWS = 512  # whose paths are walked together on a CPU: with fewer, threads do not pay
 
 
 def ends(
@@ -114,7 +114,7 @@ class LearnedEdges:
         if calibrator.symmetric:
             excluded |= calibrator.ruled_out(features)
         head[1].masked_fill_(excluded, -1e4)
-        size = min(_CPU_ROWS if out.is_cpu else len(out), self.tails.capacity)
+        size = min(_ROWS if out.is_cpu else len(out), self.tails.capacity)
         for start in range(0, len(heads), size):
             rows = slice(start, start + size)
             slot = self.tails.fetch(relations[rows])

@@ -53,8 +53,8 @@ class Facts:
 
     @cached_property
     def profiles(self) -> tuple[Tensor, Tensor]:
-        """A *profile* is a set of roles and a degree. Gives an entity ``[profiles]`` of each, by
-        their number of roles, and each entity's profile ``[entities]``.
+        """A *profile* is a set of roles and a degree. Gives an entity ``[profiles]`` of each, and
+        each entity's profile ``[entities]``.
         """
         (members, of_entity), device = self._alike(self.adjacency.degree), self.index.device
         return torch.from_numpy(members).to(device), torch.from_numpy(of_entity).to(device)
@@ -66,7 +66,7 @@ class Facts:
         codes = np.random.default_rng(0).integers(2**64, size=self.index.num_relations, dtype="u8")
         sums = np.diff(np.concatenate([codes[:1] * 0, codes[role].cumsum()])[first])
         _, members, group = np.unique(sums + marks.astype("u8"), True, True)
-        order = np.diff(first)[members].argsort(kind="stable")
+        order = members.argsort()  # so that a loop over them reads memory in order
         return members[order], order.argsort()[group]
 
     @cached_property

@@ -18,6 +18,7 @@ BUDGET = 1024
 _RULES_TRIED = 12  # as reasons for one edge
 _ROWS = 32  # that a thread walks at a time
 _FEATURES = 12
+_LOG_2 = np.log(np.float32(2))
 
 
 class Counts(NamedTuple):
@@ -123,15 +124,16 @@ class Paths(Source):
 
         def work(part: slice) -> tuple[ndarray, ndarray, ndarray]:
             state, some = Walk.empty(graph, trie, BUDGET), [x[part] for x in rows]
-            most = len(some[0]) * (len(state.stops) if (some[2] < 0).any() else 1)
+            whole = bool((some[2] < 0).any())
+            most = len(some[0]) * (len(state.stops) if whole else 1)
             ends, sums = np.empty((most, 2), np.int64), np.empty((most, _FEATURES), np.float32)
             count = _reach(graph, trie, weights, *some, state, ends, sums)
-            return ends[:count, 0] + part.start, ends[:count, 1].copy(), _features(sums[:count])
+            row = ends[:count, 0] + part.start
+            position = row * len(graph.degree) + ends[:count, 1] if whole else row
+            return row, _features(sums[:count]), position
 
         parts = zip(*in_parts(work, len(heads), _ROWS), strict=True)
-        row, entity, features = map(np.concatenate, parts)
-        position = np.where(tails[row] < 0, row * len(graph.degree) + entity, row)
-        return Pairs(*map(given.tensor, (row, features, position)))
+        return Pairs(*(given.tensor(np.concatenate(field)) for field in parts))
 
     def pairs(self, given: Given, heads: Tensor, relations: Tensor) -> Pairs:
         return self._reach(given, heads, relations, np.full(len(heads), -1))
@@ -185,7 +187,7 @@ def _add_rule(
     sums[at, 6] += weights[rule, 6]
     sums[at, 7] += ahead
     sums[at, 8] += behind
-    sums[at, 9] += weights[rule, 7] * np.log(walks + np.float32(1))
+    sums[at, 9] += weights[rule, 7] * (_LOG_2 if walks == 1 else np.log(walks + np.float32(1)))
     sums[at, 10] += np.float32(1e-3)
     sums[at, 11] += weights[rule, 8]
 

@@ -110,6 +110,7 @@ def _describe(
     """
     first, role, sizes, width = graph.first, graph.role, graph.size, len(heads)
     votes, usual = room[0], room[1].view(np.int32)
+    bits = votes.view(np.int32)  # they are in the same order, and quicker to compare
     relation = -1
     for row in range(len(entities)):
         if relations[row] != relation:
@@ -123,23 +124,23 @@ def _describe(
                     both, at = counts[at], at + 1
                 votes[other] = both / (heads[other] + 1) * (other != relation)
                 usual[other] = (both + 0.2) / (heads[other] * share[relation] + 0.2) >= 0.1
-        entity, total, best = entities[row], np.float32(0), np.float32(0)
+        entity, total, best = entities[row], np.float32(0), np.int32(0)
         roles = fitting = count = 0
         degree = graph.degree[entity]
         for pair in range(np.uint32(first[entity]), np.uint32(first[entity + 1])):
-            own, size = np.uint32(role[pair]), sizes[pair]
-            if hidden.shape[1]:
+            own, size = np.uint32(role[pair]), 0
+            if hidden.shape[1] or own == relation:
                 lost = count_hidden(hidden[row], entity, own, -1)
-                size, degree = size - lost, degree - lost
+                size, degree = sizes[pair] - lost, degree - lost
                 if not size:
                     continue
-            total, best = total + votes[own], max(best, votes[own])
-            roles, fitting, count = (
-                roles + 1,
-                fitting + usual[own],
-                count + size * (own == relation),
-            )
-        features[0, row], features[1, row] = total / max(roles, 1) + 1e-4, best + 1e-4
+                count += size * (own == relation)
+            total, best = total + votes[own], max(best, bits[own])
+            roles, fitting = roles + 1, fitting + usual[own]
+        features[0, row], features[1, row] = (
+            total / max(roles, 1) + 1e-4,
+            np.int32(best).view(np.float32) + 1e-4,
+        )
         features[2, row], features[3, row] = count + 1, count == 0
         features[4, row], features[5, row] = degree + 1, roles + 1
         features[6, row] = (roles > 0) & (fitting == 0) & (count == 0)

@@ -8,7 +8,7 @@ from numpy import ndarray
 from torch import Tensor
 
 from qgraph.compiled import kernel
-from qgraph.evidence.adjacency import Adjacency, count_hidden, locate
+from qgraph.evidence.adjacency import Adjacency, count_hidden, find_pair, locate
 from qgraph.tensors import offsets
 
 _GRADES = 96  # of priority, three to each halving
@@ -149,7 +149,7 @@ def _plan_moves(
 ) -> int:
     """Add to the ``made`` moves those worth making from the stops ``low`` to ``high``."""
     stops, mass, moves, _, cost, gain, chosen, spent, budget = state
-    first, role, start, size, _, _, _ = graph
+    first, role, start, size, _, _, _, marks, shift = graph
     for at in range(low, high):
         node = np.uint32(stops[at, NODE])
         cost[at - low] = trie.children[node]
@@ -168,8 +168,8 @@ def _plan_moves(
             relation, worth = trie.relation[child], trie.worth[child]
             for place in range(begin, end):
                 source = np.uint32(chosen[np.uint32(place)])
-                entity = np.uint32(stops[source, ENTITY])
-                pair = locate(role, first[entity], first[entity + 1] - first[entity], relation)
+                entity = stops[source, ENTITY]
+                pair = find_pair(marks, shift, first, role, entity, relation)
                 if pair >= 0:
                     at, ways = np.uint32(made + count), size[pair]
                     moves[at, SOURCE], moves[at, CHILD] = source, child

@@ -8,7 +8,7 @@ from numpy import ndarray
 from torch import Tensor
 
 from qgraph.compiled import host, in_parts, kernel
-from qgraph.evidence.adjacency import Adjacency, locate
+from qgraph.evidence.adjacency import Adjacency, find_pair, locate
 from qgraph.evidence.facts import Facts
 from qgraph.evidence.paths import Counts, Paths, reverse
 from qgraph.evidence.walks import BACKWARD, ENTITY, FORWARD, NODE, Trie, Walk, walk
@@ -166,18 +166,16 @@ def _tally(
     totals: ndarray,
 ) -> None:
     """Add each weighted row's ``Counts`` to ``totals``, and in a last column its plain pairs."""
-    first, role, start, size, tails, _, _ = graph
+    first, role, start, size, tails, _, _, marks, shift = graph
     stops, mass = state.stops, state.mass
     for row in range(len(heads)):
         head, relation, weight = heads[row], relations[row], weights[row]
-        own = locate(role, first[head], first[head + 1] - first[head], relation)
+        own = find_pair(marks, shift, first, role, head, relation)
         for stop in range(walk(graph, trie, head, roots[row], nothing, np.int64(-1), state)):
             tail, rule = stops[stop, ENTITY], trie.rule[stops[stop, NODE]]
             if rule >= 0:
                 hit = own >= 0 and locate(tails, start[own], size[own], tail) >= 0
-                entered = (
-                    locate(role, first[tail], first[tail + 1] - first[tail], relation ^ 1) >= 0
-                )
+                entered = find_pair(marks, shift, first, role, tail, relation ^ 1) >= 0
                 ahead, behind = mass[stop, FORWARD] * 1.0, mass[stop, BACKWARD] * 1.0
                 seen = 1.0, hit * 1.0, (own >= 0) * 1.0, entered * 1.0
                 for column, x in enumerate((*seen, ahead, behind, hit * ahead, hit * behind)):
