@@ -67,7 +67,7 @@ class Page:
             yield [title, setup(row), f"{row['origin']}, {row['limit'] or 'all'}", *texts]
 
     def headline(self) -> str:
-        rows = [[f"*{name}*", *rest] for name, *rest in published.BEST]
+        rows = [[f"*{x}*" if x else "" for x in row] for row in published.BEST]
         for title, (source, method, variant) in HEADLINES.items():
             found = [self._find(data, method, variant) for data in GRAPHS]
             largest = [

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from qgraph.tensors import block_rows, large_empty
 
-_FIRST_MB = 512
+_MB = 512
 
 
 class RowCache:
@@ -34,7 +34,7 @@ class RowCache:
         """
         if megabytes is None:
             gpu = torch.cuda.get_device_properties(like.device) if like.is_cuda else None
-            megabytes = gpu.total_memory / 2**24 if gpu else _FIRST_MB
+            megabytes = gpu.total_memory / 2**24 if gpu else _MB
         self.fill, self.width = fill, width
         self.capacity = max(int(min(megabytes, 2**30) * 2**20) // (width * like.element_size()), 1)
         self.rows = like.new_empty(0, width)
@@ -72,8 +72,9 @@ class RowCache:
             for slot in taken:
                 del self.slots[self.keys.pop(slot)]
         if stop > len(self.rows):
-            least = _FIRST_MB * 2**20 // (self.width * self.rows.element_size())
-            rows = large_empty(self.rows, min(max(4 * stop, least), self.capacity), self.width)
+            usual = _MB * 2**20 // (self.width * self.rows.element_size())
+            size = min(max(4 * stop, min(max(64 * stop, usual // 16), usual)), self.capacity)
+            rows = large_empty(self.rows, size, self.width)
             rows[: len(self.rows)] = self.rows
             self.rows = rows
         return missing

@@ -13,6 +13,8 @@ import torch
 from numba.extending import is_jitted
 from torch import Tensor
 
+from qgraph.errors import ModelError
+
 T = TypeVar("T")
 
 # Without its runtime, Numba counts no references, which would take a third of the time.
@@ -40,6 +42,14 @@ def kernel(function: Callable[..., T]) -> Callable[..., T]:
 def host(values: Tensor) -> np.ndarray:
     """``values`` as a contiguous array. On the CPU it shares their memory where it can."""
     return np.ascontiguousarray(values.cpu().numpy())
+
+
+def ids(values: Tensor, count: int, least: int = 0) -> np.ndarray:
+    """:func:`host` for ids below ``count``. They are checked here, since no kernel checks one."""
+    found = host(values.long())
+    if found.size and not least <= found.min() <= found.max() < count:
+        raise ModelError(f"the ids {found.min()} to {found.max()} do not fit a table of {count}")
+    return found
 
 
 def in_parts(work: Callable[[slice], T], count: int, size: int) -> list[T]:

@@ -8,9 +8,11 @@ import pytest
 import torch
 from reference import random_graph
 
+from qgraph import Model, ModelError, QGraphError
 from qgraph.cache import RowCache
 from qgraph.evidence.facts import Facts
 from qgraph.evidence.source import Given
+from qgraph.io import storage
 from qgraph.kg.index import with_inverses
 from qgraph.training.rules import mine
 
@@ -55,6 +57,32 @@ def test_each_entitys_edges_of_each_relation_are_found(relations):
     kg, keys = random_graph(0, 9, relations, 60 + relations), torch.arange(18 * relations)
     expected = (with_inverses(kg.train) @ torch.tensor([1, 9, 0])).bincount(minlength=len(keys))
     assert Given(None, Facts(kg.index())).edges(keys % 9, keys // 9).tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize("name", ["roles", "popularity", "links", "paths"])
+@pytest.mark.parametrize(("head", "relation"), [(-1, 0), (908, 0), (0, -1), (0, 12)])
+def test_no_id_reaches_a_kernel_unchecked(countries, name, head, relation):
+    source, given = countries.weights.calibrator.sources[name], Given(None, countries.facts)
+    with pytest.raises(ModelError, match="do not fit"):
+        call = source.pairs if source.pair_features else source.entities
+        call(given, torch.tensor([head]), torch.tensor([relation]))
+
+
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("calibrator.sources.paths.bodies", lambda x: x * 1000),
+        ("calibrator.sources.paths.relation", lambda x: x + 1000),
+        ("calibrator.sources.roles.counts", lambda x: x[:1]),
+        ("train", lambda x: x * torch.tensor([1, 1, 1000], dtype=x.dtype)),
+    ],
+)
+def test_nor_does_one_from_a_forged_model(countries, tmp_path, name, change):
+    countries.save(tmp_path)
+    manifest, tensors = storage.load(tmp_path)
+    storage.save(tmp_path, manifest, tensors | {name: change(tensors[name])})
+    with pytest.raises(QGraphError):
+        Model.load(tmp_path, "cpu").ask("?x : borders(Peru, ?x)")
 
 
 @pytest.mark.parametrize("capacity", [1, 5, 16])

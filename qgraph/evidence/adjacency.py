@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from qgraph.compiled import host, kernel
+from qgraph.compiled import host, ids, kernel
 from qgraph.kg.index import FactIndex
 
 _WORDS = 16  # the most for an entity
@@ -41,8 +41,9 @@ class Adjacency(NamedTuple):
         shift = ((last := index.num_relations - 1) // (32 * _WORDS)).bit_length()
         marks = np.zeros((index.num_entities, (last >> shift) // 32 + 1, 2), np.uint32)
         graph = cls._make([first, *pairs, *edges, host(index.degree), marks, shift])
-        arrays = map(host, (index.pairs, index.pair_ptr, index.relation_ptr, index.tails))
-        _fill(graph, counters, *arrays)
+        keys = ids(index.pairs, index.num_entities * index.num_relations)
+        bounds = host(index.pair_ptr), host(index.relation_ptr)
+        _fill(graph, counters, keys, *bounds, ids(index.tails, index.num_entities))
         return graph._replace(first=first[:-1])
 
 

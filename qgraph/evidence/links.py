@@ -88,28 +88,33 @@ class Links(Source):
         return none.scatter_reduce_(0, relation[both], body[both], "amax")
 
     def _links(
-        self, given: Given, heads: ndarray, relations: ndarray, tails: ndarray, merged: bool
+        self, given: Given, rows: tuple[ndarray, ...], tails: ndarray, merged: bool
     ) -> tuple[ndarray, ndarray, ndarray]:
-        """The edges from ``heads`` to their ``tails``, or to any where that is -1.
+        """The edges from the heads of ``rows`` to their ``tails``, or to any where that is -1.
 
         Gives each group's (row, role) and confidence, and each edge's (group, tail). The edges of a
         role are a group. If ``merged``, a tail with several has one edge, in a group of its own.
         """
-        graph, tables = given.facts.adjacency, self.on_host
+        graph, tables, heads = given.facts.adjacency, self.on_host, rows[0]
         if not self.linked:
             return np.empty((0, 2), np.int64), np.empty(0, np.float32), np.empty((0, 2), np.int64)
         roles = graph.first[heads + 1] - graph.first[heads]
         most = int(np.where(tails < 0, graph.degree[heads], roles).sum())
-        rules = tables["keys"], tables["confidence"], given.facts.index.num_relations
-        rows = heads, relations, tails, given.hidden_edges(len(heads))
+        rules = (
+            tables["keys"][: len(self.confidence)],
+            tables["confidence"],
+            given.facts.index.num_relations,
+        )
         groups, confidence = np.empty((2 * most, 2), np.int64), np.empty(2 * most, np.float32)
         edges, slot = np.empty((most, 2), np.int64), np.empty(len(graph.degree), np.int32)
-        made, count = _list_links(graph, *rules, *rows, merged, slot, groups, confidence, edges)
+        made, count = _list_links(
+            graph, *rules, *rows, tails, merged, slot, groups, confidence, edges
+        )
         return groups[:made], confidence[:made], edges[:count]
 
-    def _pairs(self, given: Given, heads: ndarray, relations: ndarray, tails: ndarray) -> Pairs:
-        merged = not hasattr(self, "additive")
-        groups, confidence, edges = self._links(given, heads, relations, tails, merged)
+    def _pairs(self, given: Given, rows: tuple[ndarray, ...], tails: ndarray) -> Pairs:
+        heads, merged = rows[0], not hasattr(self, "additive")
+        groups, confidence, edges = self._links(given, rows, tails, merged)
         loops = np.flatnonzero((tails < 0) | (tails == heads))
         row = np.concatenate([groups[:, 0], loops])
         features = np.zeros((len(row), 3), np.float32)
@@ -122,14 +127,14 @@ class Links(Source):
         return Pairs(*map(given.tensor, (row, features, position, group)))
 
     def pairs(self, given: Given, heads: Tensor, relations: Tensor) -> Pairs:
-        return self._pairs(given, host(heads), host(relations), np.full(len(heads), -1))
+        return self._pairs(given, given.on_host(heads, relations), np.full(len(heads), -1))
 
     def listed(self, given: Given, edges: Tensor) -> Pairs:
-        return self._pairs(given, *host(edges.T))
+        return self._pairs(given, given.on_host(*edges.T[:2]), host(edges[:, 2]))
 
     def reasons(self, given: Given, edges: Tensor) -> Reasons:
-        heads, relations, tails = host(edges.T)
-        groups, confidence, _ = self._links(given, heads, relations, tails, merged=False)
+        heads, _, tails = host(edges.T)
+        groups, confidence, _ = self._links(given, given.on_host(*edges.T[:2]), tails, False)
         (row, link), confidence = groups[confidence > 0].T, confidence[confidence > 0]
         links = map(tuple, np.stack([heads[row], link, tails[row]], 1).tolist())
         columns = row.tolist(), confidence.tolist(), links
@@ -149,8 +154,8 @@ def _list_links(
     width: int,
     heads: ndarray,
     relations: ndarray,
-    tails: ndarray,
     hidden: ndarray,
+    tails: ndarray,
     merged: bool,
     slot: ndarray,
     groups: ndarray,

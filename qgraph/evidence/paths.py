@@ -7,7 +7,8 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
-from qgraph.compiled import host, in_parts, kernel
+from qgraph.compiled import host, ids, in_parts, kernel
+from qgraph.errors import ModelError
 from qgraph.evidence.adjacency import Adjacency
 from qgraph.evidence.source import Clue, Given, Pairs, Reasons, Source
 from qgraph.evidence.walks import BACKWARD, ENTITY, FORWARD, NODE, WALKS, Trie, Walk, retrace, walk
@@ -102,6 +103,10 @@ class Paths(Source):
                 self.relation,
             )
             forward, backward = counts.rates()
+            ids(relation, given.facts.index.num_relations - 1)
+            ids(bodies, given.facts.index.num_relations, least=-1)
+            if not len(bodies) == len(relation) == len(forward):
+                raise ModelError("the tables of rules do not fit together")
             trie = Trie.of(
                 torch.cat([relation, relation + 1]),
                 torch.cat([bodies, reverse(bodies)]),
@@ -120,11 +125,11 @@ class Paths(Source):
 
     def _reach(self, given: Given, heads: Tensor, relations: Tensor, tails: ndarray) -> Pairs:
         graph, (trie, weights) = given.facts.adjacency, self._prepare(given)
-        rows = host(heads), host(relations), tails, given.hidden_edges(len(heads))
+        rows = *given.on_host(heads, relations), tails
 
         def work(part: slice) -> tuple[ndarray, ndarray, ndarray]:
             state, some = Walk.empty(graph, trie, BUDGET), [x[part] for x in rows]
-            whole = bool((some[2] < 0).any())
+            whole = bool((some[3] < 0).any())
             most = len(some[0]) * (len(state.stops) if whole else 1)
             ends, sums = np.empty((most, 2), np.int64), np.empty((most, _FEATURES), np.float32)
             count = _reach(graph, trie, weights, *some, state, ends, sums)
@@ -143,14 +148,14 @@ class Paths(Source):
 
     def reasons(self, given: Given, edges: Tensor) -> Reasons:
         graph, (trie, weights) = given.facts.adjacency, self._prepare(given)
-        ids = host(edges)
-        most = len(ids) * int(trie.rules[ids[:, 1]].max(initial=0))
+        heads, relations, hidden = given.on_host(*edges.T[:2])
+        most = int(trie.rules[relations].sum())
         found, sums = np.empty((most, 3), np.int64), np.empty((most, _FEATURES), np.float32)
         paths, state = (
             np.empty((most + 1, trie.depth, 3), np.int64),
             Walk.empty(graph, trie, BUDGET),
         )
-        rows = ids, np.lexsort((ids[:, 0], ids[:, 1])), given.hidden_edges(len(edges))
+        rows = host(edges), np.lexsort((heads, relations)), hidden
         count = _explain(graph, trie, weights, *rows, state, found, sums, paths)
         features = _features(sums[:count])
         order = np.lexsort((-features[:, :6].sum(1), found[:count, 0]))
@@ -199,8 +204,8 @@ def _reach(
     weights: ndarray,
     heads: ndarray,
     relations: ndarray,
-    tails: ndarray,
     hidden: ndarray,
+    tails: ndarray,
     state: Walk,
     ends: ndarray,
     sums: ndarray,

@@ -5,7 +5,8 @@ from numpy import ndarray
 from torch import Tensor
 from torch.nn.functional import pad
 
-from qgraph.compiled import host, kernel
+from qgraph.compiled import kernel
+from qgraph.errors import ModelError
 from qgraph.evidence.adjacency import Adjacency, count_hidden
 from qgraph.evidence.facts import Facts
 from qgraph.evidence.source import Given, Source
@@ -69,7 +70,12 @@ class Roles(Source):
 
     def entities(self, given: Given, entities: Tensor, relations: Tensor) -> Tensor:
         tables = (self if self._buffers else self.fit(given)).on_host
-        rows = host(entities), host(relations), given.hidden_edges(len(entities))
+        rows, (keys, *lengths) = (
+            given.on_host(entities, relations),
+            (len(tables[t]) for t in _TABLES),
+        )
+        if lengths != [keys, *[given.facts.index.num_relations] * 2]:
+            raise ModelError("the tables of roles do not fit the relations")
         features, room = (
             np.empty((7, len(entities)), "f4"),
             np.empty((2, len(tables["heads"])), "f4"),

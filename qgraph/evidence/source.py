@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from qgraph.compiled import host
+from qgraph.compiled import host, ids
+from qgraph.errors import ModelError
 from qgraph.evidence.adjacency import count_edges
 from qgraph.evidence.facts import Facts
 from qgraph.evidence.hidden import Hidden
@@ -28,11 +29,14 @@ class Given(NamedTuple):
         """The same for the ``chosen`` rows alone."""
         return self if self.hidden is None else self._replace(hidden=self.hidden.take(chosen))
 
-    def hidden_edges(self, rows: int) -> np.ndarray:
-        """``[rows, m, 3]``: the edges that each row lacks, for a compiled loop."""
-        return (
-            host(torch.stack(self.hidden, 2)) if self.hidden else np.empty((rows, 0, 3), np.int64)
-        )
+    def on_host(self, entities: Tensor, relations: Tensor) -> tuple[np.ndarray, ...]:
+        """For a kernel: ``entities`` and ``relations``, both ``[n]``, and their hidden edges."""
+        index, hidden = self.facts.index, np.empty((len(entities), 0, 3), np.int64)
+        if self.hidden:
+            hidden = host(torch.stack(self.hidden, 2))
+        if not len(entities) == len(relations) == len(hidden):
+            raise ModelError("each row needs an entity, a relation and its own hidden edges")
+        return ids(entities, index.num_entities), ids(relations, index.num_relations), hidden
 
     def tensor(self, values: np.ndarray) -> Tensor:
         """What a compiled loop gave, on the device."""
@@ -40,8 +44,8 @@ class Given(NamedTuple):
 
     def edges(self, entities: Tensor, relations: Tensor) -> Tensor:
         """``[n]``: how many edges each row's entity has of its relation."""
-        hidden, counts = self.hidden_edges(len(entities)), np.empty(len(entities), np.float32)
-        count_edges(self.facts.adjacency, host(entities), host(relations), hidden, counts)
+        counts = np.empty(len(entities), np.float32)
+        count_edges(self.facts.adjacency, *self.on_host(entities, relations), counts)
         return self.tensor(counts)
 
     def degree(self, entities: Tensor) -> Tensor:

@@ -175,7 +175,7 @@ def _plan_moves(
                     moves[at, SOURCE], moves[at, CHILD] = source, child
                     moves[at, START], moves[at, SIZE] = start[pair], ways
                     if len(hidden):
-                        ways -= count_hidden(hidden, entity, relation, -1)
+                        ways = max(ways - count_hidden(hidden, entity, relation, -1), 0)
                     cost[count], gain[count] = ways, worth * mass[source, FORWARD]
                     count += 1
         begin = end
@@ -198,6 +198,7 @@ def _move(
     low: int,
     high: int,
     count: int,
+    limit: int,
     state: Walk,
 ) -> int:
     """Make the moves ``low`` to ``high``, all to one node, and add to the ``count`` stops."""
@@ -234,7 +235,7 @@ def _move(
                 stops[at, _BEFORE] = -1
                 if stops[at, _EARLIER] != before:
                     stops[at, _EARLIER] = -1
-            else:
+            elif count < limit:
                 at = np.uint32(count)
                 slot[np.uint32(entity)] = count
                 count += 1
@@ -267,7 +268,8 @@ def walk(
             end = made + 1
             while end < planned and moves[end, CHILD] == moves[made, CHILD]:
                 end += 1
-            count, made = _move(graph, trie, hidden, target, made, end, count, state), end
+            limit = low + state.budget  # only met if a hidden edge was never there
+            count, made = _move(graph, trie, hidden, target, made, end, count, limit, state), end
     return count
 
 
