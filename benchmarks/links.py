@@ -1,14 +1,12 @@
 """Link prediction by ask's scores: on whole graphs, after a transfer, and after an update.
 
-    python benchmarks/links.py graphs DATA... --models FOLDER [--before FOLDER] [--no-linked]
+    python benchmarks/links.py graphs DATA... --models FOLDER [--no-linked]
     python benchmarks/links.py transfer GRAIL --models FOLDER
     python benchmarks/links.py arrivals DATA...
     python benchmarks/links.py suggest DATA... --models FOLDER
     python benchmarks/links.py audit DATA... --models FOLDER
 
-Each result is printed as a line of JSON. Times are CPU seconds. ``--before`` has models that
-version 0.2.0 trained, which still give the scores that they gave. Those with ``--no-linked`` are
-named ``DATA-unlinked``.
+Each result is printed as a line of JSON. Times are CPU seconds.
 """
 
 import argparse
@@ -140,9 +138,6 @@ def graphs(data: str, args: argparse.Namespace) -> Iterator[Row]:
     if args.linked != model.linked:
         model = model.calibrate(args.linked)
     row = {"linked": args.linked, "facts": len(kg.test), **mrr(model, kg)}
-    if args.before:
-        before = Model.load(args.before / (Path(data).name + "-unlinked" * (not args.linked)))
-        row["before"] = mrr(before, kg)["ask"]
     row |= against_baselines(model, kg) | {"either_end": either_end(model, kg.test)}
     yield row | {"reliability": reliability(model, kg.test, len(kg.test) / len(kg.train))}
 
@@ -240,7 +235,6 @@ def main() -> None:
     parser.add_argument("task", choices=tasks)
     parser.add_argument("data", nargs="+")
     parser.add_argument("--models", type=Path, help="where models are kept, or else trained")
-    parser.add_argument("--before", type=Path)
     parser.add_argument("--linked", action=argparse.BooleanOptionalAction, default=True)
     parser.add_argument("--rows", type=int, help="for suggest")
     parser.add_argument("--seed", type=int, default=0, help="for arrivals and audit")

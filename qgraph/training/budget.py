@@ -3,7 +3,7 @@
 import logging
 import time
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, count, islice
 
 import torch
 
@@ -41,7 +41,7 @@ class Budget:
     def _time_an_epoch(self, settings: Settings) -> float:
         trainer = Trainer(self.kg, self.index, settings, None)
         times = []
-        for batch in islice(trainer.batches.epoch(0), _TIMED):
+        for batch in islice(chain.from_iterable(map(trainer.batches.epoch, count())), _TIMED):
             begun = time.perf_counter()
             trainer.step(batch, 0.0)
             float(trainer.predictor.relations[0, 0])  # waits for the device
@@ -50,18 +50,14 @@ class Budget:
         return distributed.agreed(step * len(trainer.batches), self.index.device)
 
     def _calibrating(self) -> float:
-        """A guess at its seconds: a fixed fit, and the product for a sample of rows."""
+        """A guess at the seconds after the predictor: mining, fitting, and their products."""
         rows = min(4 * len(self.kg.valid) + 2000, 2**31 // self.index.num_entities, 30_000)
         table = torch.ones(min(self.index.num_entities, 2**14), self.usual.dim)
         table, begun = table.to(self.index.device), time.perf_counter()
         float((table[:128] @ table.T)[0, 0])
         score = (time.perf_counter() - begun) / len(table) / len(table[:128])
-        return (
-            6
-            + rows / 2000
-            + len(self.kg.train) / 2e5
-            + 1.5 * score * rows * self.index.num_entities
-        )
+        scores = 1.5 * rows * self.index.num_entities + 4 * len(self.index.tails) * self.usual.dim
+        return 6 + rows / 2000 + len(self.kg.train) / 2e5 + score * scores
 
     def left(self) -> float:
         return _SPARE * distributed.agreed(self.deadline - time.perf_counter(), self.index.device)
