@@ -75,7 +75,8 @@ class RowCache:
             usual = _MB * 2**20 // (self.width * self.rows.element_size())
             size = min(max(4 * stop, min(max(64 * stop, usual // 16), usual)), self.capacity)
             rows = large_empty(self.rows, size, self.width)
-            rows[: len(self.rows)] = self.rows
+            used = max(self.keys, default=-1) + 1
+            rows[:used] = self.rows[:used]
             self.rows = rows
         return missing
 

@@ -58,7 +58,7 @@ def test_every_kind_of_tensor_comes_back(tmp_path):
     storage.save(tmp_path, {"by_id": {10: (1, 2), 9: None}, "qgraph_format": 1}, tensors)
     manifest, loaded = storage.load(tmp_path)
     torch.testing.assert_close(loaded, tensors, rtol=0, atol=0)
-    assert manifest["by_id"] == {"10": [1, 2], "9": None} and manifest["qgraph_format"] == 2
+    assert manifest["by_id"] == {"10": [1, 2], "9": None} and manifest["qgraph_format"] == storage.FORMAT
 
 
 @linux
@@ -105,7 +105,7 @@ def test_of_saves_that_may_not_overwrite_one_succeeds(tmp_path):
     storage.prepare(tmp_path, overwrite=True)
 
 
-@pytest.mark.parametrize("text", ['{"qgraph_format": 3}', '{"qgraph_format": "2"}', "{", "[]"])
+@pytest.mark.parametrize("text", ['{"qgraph_format": 99}', '{"qgraph_format": "2"}', "{", "[]"])
 def test_a_format_that_cannot_be_read_is_never_replaced(tmp_path, text):
     save(tmp_path, 1)
     (tmp_path / "model.json").write_text(text)

@@ -28,10 +28,11 @@ def check(name: str, options: Mapping[str, Any]) -> type[Method]:
     """The class of a method, provided that it takes these ``options``."""
     module, attribute = choose("method", name, METHODS).split(":")
     method = getattr(import_module(module), attribute)
-    defaults = {field.name: field.default for field in fields(method)}
+    known = {field.name: field for field in fields(method)}
     for key, value in options.items():
-        default = choose(f"{name} option", key, defaults)
-        expected = {float: (int, float), type(None): (int, type(None))}.get(type(default))
+        default = (field := choose(f"{name} option", key, known)).default
+        number = (int, float) if "float" in str(field.type) else (int,)
+        expected = {float: (int, float), type(None): (*number, type(None))}.get(type(default))
         if not isinstance(value, expected or type(default)):
             raise QGraphError(
                 f"the option {key} takes a value like {default or 1!r}, not {value!r}"
