@@ -58,7 +58,10 @@ def test_every_kind_of_tensor_comes_back(tmp_path):
     storage.save(tmp_path, {"by_id": {10: (1, 2), 9: None}, "qgraph_format": 1}, tensors)
     manifest, loaded = storage.load(tmp_path)
     torch.testing.assert_close(loaded, tensors, rtol=0, atol=0)
-    assert manifest["by_id"] == {"10": [1, 2], "9": None} and manifest["qgraph_format"] == storage.FORMAT
+    assert (
+        manifest["by_id"] == {"10": [1, 2], "9": None}
+        and manifest["qgraph_format"] == storage.FORMAT
+    )
 
 
 @linux
