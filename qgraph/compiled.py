@@ -17,7 +17,7 @@ from qgraph.errors import ModelError
 
 T = TypeVar("T")
 
-# Without its runtime, Numba counts no references, which would take a third of the time.
+# Without its runtime, Numba counts no references to arrays, which slows inner loops.
 _OPTIONS: Any = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 
 

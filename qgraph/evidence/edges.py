@@ -65,8 +65,7 @@ def _tail_terms(calibrator: Calibrator, given: Given, relations: Tensor, out: Te
             row.copy_(_terms(calibrator, features.split(_PIECE), one).view(-1))
             continue
         members, profile = given.facts.profiles
-        first, last = index.relation_ptr[relation ^ 1 :][:2].tolist()
-        own = index.pairs[first:last] - (relation ^ 1) * index.num_entities
+        own, _ = index.heads_of(relation ^ 1)
         parts = torch.cat([members, own]).split(_PIECE)
         pieces = (calibrator.entities(given, x, (one ^ 1).expand(len(x))) for x in parts)
         for found, terms in zip(_terms(calibrator, pieces, one), row.view(2, -1), strict=True):

@@ -90,11 +90,9 @@ class Roles(Source):
 
 def edge_counts(facts: Facts, relation: int) -> Tensor:
     """``[entities]``: the recorded edges of ``relation`` that leave each."""
-    index = facts.index
-    first, last = index.relation_ptr[relation : relation + 2].tolist()
-    counts = index.pair_ptr[first : last + 1].diff().float()
-    heads = index.pairs[first:last] - relation * index.num_entities
-    return counts.new_zeros(index.num_entities).index_put_((heads,), counts)
+    heads, bounds = facts.index.heads_of(relation)
+    counts = bounds.diff().float()
+    return counts.new_zeros(facts.index.num_entities).index_put_((heads,), counts)
 
 
 @kernel

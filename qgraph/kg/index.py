@@ -102,6 +102,12 @@ class FactIndex:
         start = self.relation_ptr[relations]
         return start, self.relation_ptr[relations + 1] - start
 
+    def heads_of(self, relation: int) -> tuple[Tensor, Tensor]:
+        """The heads ``[n]`` of a ``relation``, and where their edges lie ``[n + 1]``."""
+        first, last = self.relation_ptr[relation : relation + 2].tolist()
+        heads = self.pairs[first:last] - relation * self.num_entities
+        return heads, self.pair_ptr[first : last + 1]
+
     @cached_property
     def pairs_by_head(self) -> Tensor:
         """``[pairs]``: positions in ``pairs``, ordered by head."""
