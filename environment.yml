@@ -2,35 +2,19 @@ name: qgraph
 channels:
   - conda-forge
 dependencies:
-  - python>=3.11,<3.14
-  - pytorch>=2.8
-  - pytorch_geometric>=2.7
-  - pytorch_scatter
-  - numpy>=1.26
-  - numba>=0.60
-  - python-duckdb>=1.2
-  - networkx>=3.2
-  - lark>=1.2.2
-  - pyarrow>=17
-  - safetensors
-  - filelock>=3.30
-  - python-xxhash
-  - python-calamine
-  - defusedxml
-  - pooch
-  - platformdirs
-  - typer>=0.18
-  - rich
-  - tqdm
-  - rdflib>=7.1.4
-  - matplotlib-base
-  - pandas
-  - pytest
-  - nbclient
-  - ipykernel
+  - python=3.14
+  - numpy>=2.5,<2.6  # Numba, which pip adds, refuses 2.6
+  - networkx>=3.7
+  - lark>=1.3.1
+  - safetensors>=0.8
+  - defusedxml>=0.7.1
+  - pooch>=1.9
+  - rich>=15
+  - rdflib>=7.6
+  - matplotlib-base>=3.11
+  - nbclient>=0.11
+  - ipykernel>=7.4
   - pip
+  # conda-forge has only older releases of torch, PyG and the rest, so pip brings those.
   - pip:
-      - pyoxigraph>=0.5
-      - pygraphviz>=2
-      - pykeen
-      - -e .
+      - -e .[dev]

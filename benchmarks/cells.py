@@ -87,7 +87,7 @@ class Cell(NamedTuple):
         return " ".join(str(field) for field in self if field and field != "cpu")
 
     @property
-    def model(self) -> "Cell":
+    def model(self) -> Cell:
         """What the cells that share a model have in common."""
         variant = "unaided" if "unaided" in self.variant else ""
         return self._replace(data=self.data.replace("q2b", "betae"), method="", variant=variant)

@@ -19,7 +19,6 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from statistics import median
-from typing import TypeVar
 
 import torch
 from common import floor_rows, generate, hardware, measured, now, row_seconds
@@ -40,7 +39,6 @@ from qgraph.training.pipeline import with_validation
 from qgraph.training.predictor import Trainer
 from qgraph.training.settings import Settings
 
-T = TypeVar("T")
 ASKED = 2 * len(PATTERNS)
 SMALL = 50_000  # facts, up to which whole graphs are audited and transferred
 LINK_SCORES = 2**30  # link prediction takes as many facts as give this many scores
@@ -52,7 +50,7 @@ def report(title: str, seconds: float, gigabytes: float = 0, floor: float = 0) -
     print(f"  {title:44}{seconds:10.4f} s{memory:>10}{ratio:>18}", flush=True)
 
 
-def timed(title: str, function: Callable[[], T], floor: float = 0) -> T:
+def timed[T](title: str, function: Callable[[], T], floor: float = 0) -> T:
     with measured() as run:
         result = function()
     report(title, run.seconds, run.gigabytes, floor)

@@ -5,6 +5,7 @@ Names load on first use, so that ``qgraph --help`` does not wait for torch.
 
 # ruff: noqa: F401
 
+import warnings
 from typing import TYPE_CHECKING
 
 from qgraph.lazy import lazy_names
@@ -19,7 +20,10 @@ if TYPE_CHECKING:
     from qgraph.query.batch import QueryBatch
     from qgraph.training.pipeline import train
 
-__version__ = "0.4.0"
+# PyG calls torch.jit.script as it is imported, and our users can do nothing about that.
+warnings.filterwarnings("ignore", "`torch.jit.script`", FutureWarning, r"torch\.jit\.")
+
+__version__ = "0.5.0"
 __getattr__, __dir__, __all__ = lazy_names(
     __name__,
     {

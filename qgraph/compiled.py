@@ -5,7 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numba
 import numpy as np
@@ -15,13 +15,11 @@ from torch import Tensor
 
 from qgraph.errors import ModelError
 
-T = TypeVar("T")
-
 # Without its runtime, Numba counts no references to arrays, which slows inner loops.
 _OPTIONS: Any = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 
 
-def kernel(function: Callable[..., T]) -> Callable[..., T]:
+def kernel[T](function: Callable[..., T]) -> Callable[..., T]:
     """Compile ``function`` on its first call, and keep the machine code on disk.
 
     It can make no array, so the caller hands in room for the results.
@@ -52,7 +50,7 @@ def ids(values: Tensor, count: int, least: int = 0) -> np.ndarray:
     return found
 
 
-def in_parts(work: Callable[[slice], T], count: int, size: int) -> list[T]:
+def in_parts[T](work: Callable[[slice], T], count: int, size: int) -> list[T]:
     """``work`` on each slice of ``size`` of ``count`` items, on as many threads as torch has."""
     parts = [slice(start, start + size) for start in range(0, max(count, 1), size)]
     if (threads := min(torch.get_num_threads(), len(parts) // 2)) < 2:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
@@ -48,24 +48,11 @@ def joined(device: str) -> Iterator[str]:
         return
     if (device := own_device(device)).startswith("cuda"):
         torch.cuda.set_device(device)
-    with _quietly():
-        dist.init_process_group("nccl" if device.startswith("cuda") else "gloo")
+    dist.init_process_group("nccl" if device.startswith("cuda") else "gloo")
     try:
         yield device
     finally:
         dist.destroy_process_group()
-
-
-@contextmanager
-def _quietly() -> Iterator[None]:
-    """Gloo in torch 2.8 greets on standard output, which is for results."""
-    stdout = os.dup(1)
-    os.dup2(2, 1)
-    try:
-        yield
-    finally:
-        os.dup2(stdout, 1)
-        os.close(stdout)
 
 
 def add_up(*tensors: Tensor) -> None:
@@ -104,8 +91,7 @@ def first_goes_first() -> Iterator[None]:
     if world_size() == 1:
         yield
         return
-    with _quietly():
-        patient = dist.new_group(backend="gloo", timeout=_LONGEST_DOWNLOAD)
+    patient: Any = dist.new_group(backend="gloo", timeout=_LONGEST_DOWNLOAD)
     if waits := os.environ.get("LOCAL_RANK", "0") != "0":
         dist.barrier(patient)
     yield
@@ -120,7 +106,7 @@ class Shard(NamedTuple):
     size: int
 
     @classmethod
-    def current(cls) -> "Shard":
+    def current(cls) -> Shard:
         return cls(rank(), world_size())
 
     @property

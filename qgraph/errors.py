@@ -3,9 +3,6 @@
 from collections.abc import Mapping
 from importlib import import_module
 from types import ModuleType
-from typing import TypeVar
-
-T = TypeVar("T")
 
 
 class QGraphError(ValueError):
@@ -48,7 +45,7 @@ class ModelError(QGraphError):
     """
 
 
-def choose(what: str, name: str, options: Mapping[str, T]) -> T:
+def choose[T](what: str, name: str, options: Mapping[str, T]) -> T:
     """Look ``name`` up in a registry, or say what the choices are."""
     if name not in options:
         raise QGraphError(f"unknown {what} {name!r}: choose from {', '.join(options)}")

@@ -1,7 +1,5 @@
 """A trained model: everything that answering a query needs."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import suppress

@@ -1,7 +1,6 @@
 """Small tensor routines that several modules need."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -10,10 +9,9 @@ from torch import Tensor
 from qgraph.errors import QGraphError
 
 _TILE = 512
-F = TypeVar("F", bound=Callable)
 
 
-def no_autograd(function: F) -> F:
+def no_autograd[F: Callable](function: F) -> F:
     """``torch.no_grad``, and outside inference mode, whose tensors cannot be kept and reused."""
     return torch.inference_mode(False)(torch.no_grad()(function))
 

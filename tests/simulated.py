@@ -13,7 +13,6 @@ from torch.utils import backend_registration
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-AVAILABLE = hasattr(backend_registration, "_setup_privateuseone_for_python_backend")
 DEVICE = "far:0"
 _COPIES = {"copy_", "_to_copy"}
 _INDEXING = {"index", "index_put", "index_put_", "_index_put_impl_"}

@@ -71,7 +71,7 @@ def test_infinite_scores_tie_only_with_rivals_and_nan_never_flatters(buffer_rows
 @pytest.mark.parametrize(("width", "k"), [(5, 8), (100, 3), (1237, 8), (4096, 1)])
 def test_largest_is_topk(width, k):
     rows = torch.randn(9, width, generator=torch.Generator().manual_seed(0))
-    assert all(map(torch.equal, largest(rows, k), rows.topk(min(k, width))))
+    assert all(map(torch.equal, largest(rows, k), rows.topk(min(k, width)), strict=True))
 
 
 @pytest.fixture(scope="module")

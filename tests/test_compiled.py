@@ -25,7 +25,7 @@ def test_threads_change_no_rule_and_no_feature(monkeypatch):
         found.append(
             [*rules.buffers(), *rules.pairs(Given(None, facts), keys % 60, keys // 60)[:3]]
         )
-    assert len(found[0][3]) > 1000 and all(map(torch.equal, *found))
+    assert len(found[0][3]) > 1000 and all(map(torch.equal, *found, strict=True))
 
 
 def test_stored_code_is_dropped_when_a_kernel_that_it_calls_changes(tmp_path):

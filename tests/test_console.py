@@ -109,3 +109,9 @@ def test_a_terminal_gets_a_bar(monkeypatch):
     monkeypatch.setattr(sys, "stderr", stream := Stream(terminal=True))
     with progress.progress_bar("training", 10, "step", True):
         assert stream.buffer.getvalue().startswith(b"\rtraining:   0%|")
+
+
+def test_importing_pyg_through_us_warns_of_nothing_and_hides_no_other_warning():
+    program = "import warnings, qgraph; qgraph.QueryBatch; warnings.warn('mine', FutureWarning)"
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert done.stderr.count("Warning:") == 1 and "FutureWarning: mine" in done.stderr

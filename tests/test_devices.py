@@ -122,7 +122,7 @@ for precision in ("medium", "high", "highest"):
     torch.set_float32_matmul_precision(precision)
     qgraph.train([("a", "r", "b")], dim=2, epochs=1)
     assert torch.get_float32_matmul_precision() == precision
-for precision in ("tf32", "ieee") if hasattr(matmul, "fp32_precision") else ():
+for precision in ("tf32", "ieee"):
     matmul.fp32_precision = precision
     qgraph.train([("a", "r", "b")], dim=2, epochs=1)
     assert matmul.fp32_precision == precision
@@ -137,8 +137,6 @@ def test_training_leaves_the_callers_precision_as_it_was():
 @pytest.fixture(scope="module")
 def simulation():
     """Calls ``check(device, *arguments)`` in the process that has the simulated device."""
-    if not simulated.AVAILABLE:
-        pytest.skip("this torch cannot register a device from Python")
     with simulated.process() as process:
         yield lambda check, *arguments: process.submit(check, simulated.DEVICE, *arguments).result()
 

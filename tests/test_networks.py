@@ -230,8 +230,6 @@ def score_on(device, name):
 
 @pytest.fixture(scope="module")
 def far_away():
-    if not simulated.AVAILABLE:
-        pytest.skip("this torch cannot register a device from Python")
     with simulated.process() as process:
         yield process
 

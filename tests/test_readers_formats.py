@@ -79,10 +79,11 @@ def workbook(**sheets):
     }
     for name, rows in sheets.items():
         if not isinstance(rows, str):
-            rows = "".join(
-                f'<row r="{i}">{"".join(map(cell, (f"{c}{i}" for c in "ABCDE"), row))}</row>'
+            cells = (
+                "".join(cell(f"{column}{i}", x) for column, x in zip("ABCDE", row, strict=False))
                 for i, row in enumerate(rows, 1)
             )
+            rows = "".join(f'<row r="{i}">{row}</row>' for i, row in enumerate(cells, 1))
         files[f"xl/worksheets/{name}.xml"] = f"<worksheet><sheetData>{rows}</sheetData></worksheet>"
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w") as archive:

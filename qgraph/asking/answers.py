@@ -1,7 +1,5 @@
 """What ``Model.ask`` returns, and how it shows in a terminal, a notebook, JSON or a DataFrame."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import repeat

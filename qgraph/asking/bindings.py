@@ -1,7 +1,5 @@
 """Turning the rows of a search over joins into witnesses that a person can read."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any

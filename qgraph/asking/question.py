@@ -1,7 +1,5 @@
 """One question: score every entity, put the known answers first, and find their witnesses."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

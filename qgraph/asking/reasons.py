@@ -44,7 +44,8 @@ def spell_rule(relation: int, steps: Sequence[int], names: Vocabulary) -> str:
         return f"{quote(names.relations.label(step // 2))}({head}, {tail})"
 
     stops = ["X", *"ABCDEFGH"[: len(steps) - 1], "Y"]
-    return f"{atom(relation, 'X', 'Y')} if {' and '.join(map(atom, steps, stops, stops[1:]))}"
+    body = " and ".join(map(atom, steps, stops[:-1], stops[1:], strict=True))
+    return f"{atom(relation, 'X', 'Y')} if {body}"
 
 
 def best_rules(

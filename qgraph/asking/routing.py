@@ -1,7 +1,5 @@
 """From a query in any spelling to the engine that suits it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Literal

@@ -1,7 +1,5 @@
 """One question of any form, answered by joins: the known tuples, and then the likeliest others."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

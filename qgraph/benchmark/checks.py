@@ -1,7 +1,5 @@
 """Whether a model may be evaluated on a graph, and what a report says about the model."""
 
-from __future__ import annotations
-
 import logging
 from typing import TYPE_CHECKING, Any
 

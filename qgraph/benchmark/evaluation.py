@@ -1,7 +1,5 @@
 """Evaluating a model, or any callable, on a benchmark's queries."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import fields

@@ -1,7 +1,5 @@
 """A benchmark: a graph with held-out facts, and queries whose answers need them."""
 
-from __future__ import annotations
-
 import logging
 from collections import defaultdict
 from dataclasses import dataclass, replace

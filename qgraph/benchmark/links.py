@@ -1,7 +1,5 @@
 """Evaluating link prediction on held-out facts."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The queries of one split, with their answers."""
 
-from __future__ import annotations
-
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

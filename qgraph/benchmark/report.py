@@ -155,7 +155,7 @@ class Report(Table):
             return frame.from_dict(self.patterns, orient="index")
         return frame(columns(self._ranks()))
 
-    def by_edges(self) -> "EdgeReport":
+    def by_edges(self) -> EdgeReport:
         """The metrics by how many edges an answer needs predicted, on its easiest witness.
 
         Returns:

@@ -1,7 +1,5 @@
 """The rank of every hard answer of an evaluation, from which all its figures follow."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

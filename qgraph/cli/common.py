@@ -55,7 +55,7 @@ def write_csv(rows: Iterable[Iterable[Any]]) -> None:
     csv.writer(sys.stdout, lineterminator="\n").writerows(map(cell, row) for row in rows)
 
 
-def open_model(folder: Path | None, device: str) -> "Model":
+def open_model(folder: Path | None, device: str) -> Model:
     """The model in ``folder``, or else that of the embedded graph."""
     from qgraph import Model
 
@@ -74,7 +74,7 @@ def parse_options(pairs: list[str] | None) -> dict[str, Any]:
     return options
 
 
-def open_benchmark(data: str | None) -> "Benchmark":
+def open_benchmark(data: str | None) -> Benchmark:
     """What ``--data`` names, fetched by one process on each machine."""
     from qgraph import Benchmark, distributed
 
@@ -82,9 +82,7 @@ def open_benchmark(data: str | None) -> "Benchmark":
         return Benchmark.load() if data is None else Benchmark.load(data)
 
 
-def open_or_train(
-    folder: Path | None, kg: "KnowledgeGraph", device: str, **settings: Any
-) -> "Model":
+def open_or_train(folder: Path | None, kg: KnowledgeGraph, device: str, **settings: Any) -> Model:
     from qgraph import Model, train
 
     if folder:
@@ -93,7 +91,7 @@ def open_or_train(
     return train(kg, device=device, **settings)
 
 
-def log_comparison(model: "Model") -> None:
+def log_comparison(model: Model) -> None:
     """Say how the model ranks the facts that were set aside while it was fitted."""
     from qgraph.metrics.links import SCORES
 

@@ -29,7 +29,7 @@ def _either(folder: Path | None, model: Path | None) -> Path | None:
     return folder or model
 
 
-def _show(found: "Edges | Neighbours", as_json: bool, as_csv: bool) -> None:
+def _show(found: Edges | Neighbours, as_json: bool, as_csv: bool) -> None:
     if as_csv:
         write_csv([found.columns, *(row.values() for row in found.records())])
         print(*found.notes, sep="\n", end="\n" * bool(found.notes), file=sys.stderr)

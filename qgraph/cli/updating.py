@@ -26,8 +26,8 @@ def _rewrite(
     out: Path | None,
     overwrite: bool,
     device: str,
-    change: Callable[["Model"], "Model"],
-) -> "Model":
+    change: Callable[[Model], Model],
+) -> Model:
     """Load, change and save under one lock, so that two commands at once lose neither's work."""
     from qgraph import Model
     from qgraph.io import storage

@@ -1,7 +1,5 @@
 """Plans run over the recorded facts alone, read as a closed world."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from functools import reduce
 from typing import NamedTuple

@@ -1,13 +1,11 @@
 """The one executor: it runs the plans of any mix of shapes, a level at a time."""
 
-from __future__ import annotations
-
 import copy
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Generic, Self, TypeVar
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -17,13 +15,11 @@ from qgraph.engine.plan import Kind, Step
 from qgraph.nn.logic import Logic
 from qgraph.tensors import large_empty
 
-V = TypeVar("V")
-
 _OPERATORS = Kind.AND, Kind.OR, Kind.NOT
 _WORTH_A_CALL = 2**16  # scores that take longer to copy than a call takes to make
 
 
-class Executor(ABC, Generic[V]):
+class Executor[V](ABC):
     """Runs plans over values of type ``V``, each of which holds one row for each query."""
 
     @abstractmethod

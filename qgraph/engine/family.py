@@ -1,7 +1,5 @@
 """Queries of one shape at a step of their plan: the form in which executors take them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple

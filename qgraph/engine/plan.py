@@ -4,8 +4,6 @@ One set for each variable is exact only where the query is a tree. Everywhere el
 *cuts* a variable: the rest of the formula is evaluated once for each of its bindings.
 """
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """Walking back through a plan's values to find the bindings behind an answer's score."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext

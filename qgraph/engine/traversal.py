@@ -1,7 +1,5 @@
 """Plans run over fuzzy sets of entities: the traversal behind beam search and ``propagate``."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 

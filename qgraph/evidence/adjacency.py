@@ -35,7 +35,7 @@ class Adjacency(NamedTuple):
     shift: int
 
     @classmethod
-    def of(cls, index: FactIndex) -> "Adjacency":
+    def of(cls, index: FactIndex) -> Adjacency:
         pairs, edges = np.empty((3, len(index.pairs)), "i4"), np.empty((2, len(index.tails)), "i4")
         first, counters = (np.zeros(index.num_entities + 2, "i4") for _ in range(2))
         shift = ((last := index.num_relations - 1) // (32 * _WORDS)).bit_length()

@@ -90,7 +90,7 @@ class Calibrator(nn.Module):
         self.requires_grad_(False)
 
     @classmethod
-    def blank(cls, num_relations: int, hidden: tuple[int, int] = _HIDDEN) -> "Calibrator":
+    def blank(cls, num_relations: int, hidden: tuple[int, int] = _HIDDEN) -> Calibrator:
         """One without the embedding, and without the tables that belong to a particular graph."""
         return cls([Roles(), Popularity(), Links(), Paths()], num_relations, hidden)
 
@@ -144,14 +144,14 @@ class Calibrator(nn.Module):
             slope, shift = slope + own[0], shift + own[1] + self._prior(features) - 1
         return torch.stack([(slope / 2).exp(), shift, term, context])
 
-    def inherit(self, weights: Iterable[tuple[str, Tensor]]) -> "Calibrator":
+    def inherit(self, weights: Iterable[tuple[str, Tensor]]) -> Calibrator:
         """Take the named ``weights`` of one with fewer features or relations. The others get 0."""
         own = dict(self.named_parameters())
         for name, value in weights:
             own[name].data.zero_()[tuple(map(slice, value.shape))] = value
         return self
 
-    def over(self, sources: Iterable[Source], num_relations: int) -> "Calibrator":
+    def over(self, sources: Iterable[Source], num_relations: int) -> Calibrator:
         """One with these weights over other ``sources``, and for at least as many relations."""
         other = Calibrator(sources, num_relations, self.hidden).to(self.shared.device)
         return other.inherit(self.named_parameters())
@@ -171,7 +171,7 @@ class Calibrator(nn.Module):
         context = torch.cat([*ends, score.take(pairs.position)[None]]).clamp(-30, 30).div_(4)
         size = _CPU_EDGES if context.is_cpu else max(len(vector), 1)
         pieces = (x.split(size) for x in (pairs.features, context.T, vector))
-        return torch.cat(list(map(network.gain, *pieces)))
+        return torch.cat(list(map(network.gain, *pieces, strict=True)))
 
     def forward(
         self,

@@ -90,7 +90,7 @@ class Embedding(Scores):
         )
 
     @classmethod
-    def fit(cls, given: Given) -> "Embedding":
+    def fit(cls, given: Given) -> Embedding:
         index, predictor = given.facts.index, _tables(given)
         heads, tails = _spread_edges(index)
         each = torch.arange(len(heads), device=index.device)
@@ -144,7 +144,7 @@ class ProbedEmbedding(Embedding):
     queries: Tensor
 
     @classmethod
-    def fit(cls, given: Given) -> "Embedding":
+    def fit(cls, given: Given) -> Embedding:
         tails = _spread_edges(given.facts.index)[1]
         relations = torch.arange(len(tails), device=tails.device) // _SAMPLED_TAILS
         queries = _reverse(_tables(given), tails, relations).unflatten(0, (-1, _SAMPLED_TAILS))

@@ -14,11 +14,11 @@ class Hidden(NamedTuple):
     tails: Tensor
 
     @classmethod
-    def of(cls, facts: Tensor) -> "Hidden":
+    def of(cls, facts: Tensor) -> Hidden:
         """From ``facts`` ``[rows, k, 3]``, which are distinct within a row or else padding."""
         heads, relations, tails = facts.unbind(2)
         both = (heads, tails), (relations, relations ^ 1), (tails, heads)
         return cls(*(torch.cat(pair, 1) for pair in both))
 
-    def take(self, rows: Tensor | slice) -> "Hidden":
+    def take(self, rows: Tensor | slice) -> Hidden:
         return Hidden(*(field[rows] for field in self))

@@ -31,7 +31,7 @@ class Links(Source):
     width: Tensor
 
     @classmethod
-    def fit(cls, given: Given) -> "Links":
+    def fit(cls, given: Given) -> Links:
         index = given.facts.index
         sizes = index.edge_ptr.diff()
         ends, order = (index.heads * index.num_entities + index.tails).sort()

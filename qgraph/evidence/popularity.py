@@ -23,7 +23,7 @@ class Popularity(Source):
     sizes: Tensor
 
     @classmethod
-    def fit(cls, given: Given) -> "Popularity":
+    def fit(cls, given: Given) -> Popularity:
         index = given.facts.index
         heads = index.relation_ptr.diff()
         edges, tails = (

@@ -41,7 +41,7 @@ class Roles(Source):
     share: Tensor
 
     @classmethod
-    def fit(cls, given: Given) -> "Roles":
+    def fit(cls, given: Given) -> Roles:
         index = given.facts.index
         (keys, counts), heads = given.facts.shared_roles, index.relation_ptr.diff().float()
         return cls(keys=keys, counts=counts, heads=heads, share=heads / index.num_entities)

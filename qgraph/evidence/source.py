@@ -25,7 +25,7 @@ class Given(NamedTuple):
     facts: Facts
     hidden: Hidden | None = None
 
-    def rows(self, chosen: Tensor | slice) -> "Given":
+    def rows(self, chosen: Tensor | slice) -> Given:
         """The same for the ``chosen`` rows alone."""
         return self if self.hidden is None else self._replace(hidden=self.hidden.take(chosen))
 
@@ -68,7 +68,7 @@ class Pairs(NamedTuple):
     position: Tensor
     group: Tensor | None = None
 
-    def at(self, position: Tensor) -> "Pairs":
+    def at(self, position: Tensor) -> Pairs:
         """The evidence about the edges at the sorted ``position`` ``[m]``, as rows of one tail."""
         edge, there = find(position, self.position)
         kept = there.nonzero()[:, 0]
@@ -122,11 +122,11 @@ class Source(nn.Module):
         return {name: host(table) for name, table in self.named_buffers()}
 
     @classmethod
-    def fit(cls, given: Given) -> "Source":
+    def fit(cls, given: Given) -> Source:
         """The source for the facts that are ``given``."""
         return cls()
 
-    def grown(self, fresh: "Source", new: Tensor) -> "Source":
+    def grown(self, fresh: Source, new: Tensor) -> Source:
         """This source, with what ``fresh`` knows of the relations in the mask ``new``."""
         tables = {}
         for name, table in fresh.named_buffers():
@@ -135,7 +135,7 @@ class Source(nn.Module):
             tables[name] = table.index_copy(0, kept, old[kept])
         return type(self)(**tables)
 
-    def pooled(self, other: "Source", share: Tensor) -> "Source":
+    def pooled(self, other: Source, share: Tensor) -> Source:
         """This source, with what ``other`` knows of the same relations in another graph.
 
         ``share`` ``[relations]`` is the part of each one's facts that lies in that graph.

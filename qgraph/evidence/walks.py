@@ -37,7 +37,7 @@ class Trie(NamedTuple):
     depth: int
 
     @classmethod
-    def of(cls, root: Tensor, bodies: Tensor, worth: Tensor, roots: int) -> "Trie":
+    def of(cls, root: Tensor, bodies: Tensor, worth: Tensor, roots: int) -> Trie:
         """From distinct ``bodies`` ``[rules, steps]``, padded with -1, each with its ``root``."""
         root, bodies, worth = root.cpu(), bodies.cpu(), worth.cpu()
         relation, parent = [root.new_full((roots,), -1)], [root.new_full((roots,), -1)]
@@ -97,7 +97,7 @@ class Walk(NamedTuple):
     budget: int
 
     @classmethod
-    def empty(cls, graph: Adjacency, trie: Trie, budget: int) -> "Walk":
+    def empty(cls, graph: Adjacency, trie: Trie, budget: int) -> Walk:
         """For walks that look up and follow at most ``budget`` edges at each step."""
         most = trie.depth * budget + 1
         return cls(

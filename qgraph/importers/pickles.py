@@ -41,7 +41,7 @@ class _Record(dict):
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         self.arguments = arguments
 
-    def __call__(self, *arguments: Any) -> "_Record":
+    def __call__(self, *arguments: Any) -> _Record:
         return _Record()
 
     __setstate__ = append = extend = add = __call__

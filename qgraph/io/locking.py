@@ -7,17 +7,15 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import TypeVar
 
 from qgraph.errors import ModelError
 
-T = TypeVar("T")
 _LOCK = ".qgraph-lock"
 _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 _held: set[tuple[int, int, Path]] = set()  # process, thread and lock file
 
 
-def with_retries(action: Callable[[], T]) -> T:
+def with_retries[T](action: Callable[[], T]) -> T:
     """Windows denies access to a file for the moment that another process reads or replaces it."""
     for attempt in range(10):
         try:

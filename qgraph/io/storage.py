@@ -127,7 +127,7 @@ def _read_manifest(folder: Path) -> dict[str, Any]:
     path = folder / _MANIFEST
     try:
         manifest = json.loads(with_retries(path.read_bytes))
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         raise ModelError(f"{folder} is not a model: there is no {path}") from None
     except OSError as error:
         raise ModelError(f"cannot read {path}: {error}") from error

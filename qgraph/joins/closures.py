@@ -3,8 +3,6 @@
 A pair of an origin and a term that it reaches is one key, ``origin's place * width + term``.
 """
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 import numpy as np

@@ -1,7 +1,5 @@
 """What stops a query that would run away."""
 
-from __future__ import annotations
-
 from time import monotonic
 from typing import Any
 

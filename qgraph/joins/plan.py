@@ -1,7 +1,5 @@
 """The order in which a formula's parts are joined, and which variables outlive each of them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Set
 from dataclasses import dataclass, replace
 from enum import Enum, auto

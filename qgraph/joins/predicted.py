@@ -1,7 +1,5 @@
 """Predicted edges for tables of bindings, within a budget of rows of scores."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple

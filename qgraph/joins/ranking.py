@@ -5,8 +5,6 @@ that, a wide one follows, which ignores whatever lies below. The top answers are
 with their variables bound, which leaves little to cut.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

@@ -4,8 +4,6 @@ With predictions, a table that grows past its limit loses its weakest rows. So a
 until something is cut, and from then on for every answer that scores above what was cut.
 """
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -234,7 +232,7 @@ class Search:
             tails, scores = edges.tails[at], np.ones(len(at))
             if predicted:
                 more = predicted.best(id(atom), wanted, self.limit, self.threshold, self.share)
-                owner, tails, scores = map(np.append, (owner, tails, scores), more)
+                owner, tails, scores = map(np.append, (owner, tails, scores), more, strict=True)
             rows, relation = take(rows, owner) | {target: tails}, relation[owner]
         else:
             tails = self.column(rows, target)

@@ -4,8 +4,6 @@ The SQL holds nothing but numbers and names of our own: every term is an id, and
 table that is handed over as arrays.
 """
 
-from __future__ import annotations
-
 import os
 import threading
 from collections import Counter

@@ -1,7 +1,5 @@
 """A knowledge graph: a vocabulary and up to three disjoint splits of facts."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 

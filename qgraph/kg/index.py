@@ -65,7 +65,7 @@ class FactIndex:
     def device(self) -> torch.device:
         return self.pairs.device
 
-    def to(self, device: torch.device) -> "FactIndex":
+    def to(self, device: torch.device) -> FactIndex:
         """The same index on ``device``."""
         if device == self.device:
             return self

@@ -1,7 +1,5 @@
 """Comparison by value: each term has a family, such as number or date, and a sort key in that."""
 
-from __future__ import annotations
-
 import operator
 import re
 from collections.abc import Callable

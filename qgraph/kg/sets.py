@@ -1,7 +1,5 @@
 """Sets of entities, many at a time, held sparsely even when they are nearly everything."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """One range of ids for everything that a variable can stand for, and the statements about them."""
 
-from __future__ import annotations
-
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence

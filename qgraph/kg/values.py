@@ -1,7 +1,5 @@
 """What a graph records besides its facts: typed literals, and the kinds of its entities."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any

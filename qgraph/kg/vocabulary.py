@@ -190,7 +190,7 @@ class Vocabulary:
         entities: Sequence[str],
         relations: Sequence[str],
         labels: Mapping[str, str] | None = None,
-    ) -> "Vocabulary":
+    ) -> Vocabulary:
         """Build from names in id order, inverses left out, and one table of labels for both.
 
         >>> Vocabulary.of(["Q1"], ["P1"], {"Q1": "otter", "P1": "eats"}).relations.label(0)

@@ -1,7 +1,5 @@
 """Ways of answering queries. A new method is one file and one line in ``METHODS``."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import fields
 from importlib import import_module

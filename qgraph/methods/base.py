@@ -1,7 +1,5 @@
 """What every method offers: scores for blocks of queries."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager

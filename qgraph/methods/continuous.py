@@ -1,7 +1,5 @@
 """CQD-CO (Arakelyan et al. 2021): gradient ascent on the vectors of a query's variables."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import torch

@@ -1,7 +1,5 @@
 """The methods that bind variables to entities. They differ in where edge scores come from."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The ``var2vec`` method: :class:`qgraph.nn.Var2VecConv`, with the logic run in place."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import torch

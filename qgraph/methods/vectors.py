@@ -1,7 +1,5 @@
 """Scoring a query once each of its variables has a vector: shared by Var2Vec and CQD-CO."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -5,7 +5,7 @@ import json
 import math
 from collections.abc import Mapping
 from pkgutil import resolve_name
-from typing import Any, TypeAlias
+from typing import Any
 
 from torch import nn
 
@@ -19,7 +19,7 @@ NETWORKS = {
     "fuzzy-lmpnn": "qgraph.nn.fuzzy_lmpnn:FuzzyLMPNN",
 }
 
-Network: TypeAlias = nn.Module | type[nn.Module] | str
+type Network = nn.Module | type[nn.Module] | str
 """A module, its class, one of ``NETWORKS``, or ``module:Class``."""
 
 _SUPPLIED = ("num_entities", "num_relations", "predictor")

@@ -63,7 +63,7 @@ class Logic:
     strictness: float
 
     @classmethod
-    def named(cls, t_norm: str, strictness: float = 1.0) -> "Logic":
+    def named(cls, t_norm: str, strictness: float = 1.0) -> Logic:
         """One of the usual logics.
 
         Args:
@@ -82,7 +82,7 @@ class Logic:
         at_least(1, strictness=strictness)
         return cls(*choose("t-norm", t_norm, T_NORMS), strictness)
 
-    def evaluate(self, batch: "Data", atoms: Tensor) -> Tensor:
+    def evaluate(self, batch: Data, atoms: Tensor) -> Tensor:
         """The value of each query's formula, differentiably.
 
         Args:

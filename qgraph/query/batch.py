@@ -1,12 +1,10 @@
 """Queries as PyG graphs, and any mix of them as one disjoint union."""
 
-from __future__ import annotations
-
 import copy
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -27,7 +25,7 @@ from qgraph.tensors import offsets
 if TYPE_CHECKING:
     import networkx
 
-Queries: TypeAlias = Data | str | Query | Iterable[Data | str | Query]
+type Queries = Data | str | Query | Iterable[Data | str | Query]
 """A batch, one query, or any collection of queries as graphs, texts or formulas."""
 
 

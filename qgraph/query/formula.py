@@ -1,7 +1,5 @@
 """Queries as formulas: what every parser produces, before names become ids."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any

@@ -1,7 +1,5 @@
 """Queries gathered by shape, which needs no PyG."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple

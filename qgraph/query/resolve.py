@@ -1,7 +1,5 @@
 """From a formula in names to one in the ids of a graph's terms."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -150,7 +148,7 @@ class _Resolver:
                     TRUE if len(rows) else FALSE, rows=np.zeros((min(len(rows), 1), 0), int)
                 )
             case OneOf(members, rows):
-                cells = [list(map(self.listed, members, row)) for row in rows]
+                cells = [list(map(self.listed, members, row, strict=True)) for row in rows]
                 self.universe.listed.update(*cells)
                 return OneOf(members, np.array(cells, np.int64).reshape(-1, len(members)))
             case Language(term, wanted, by_range, truth):

@@ -1,7 +1,5 @@
 """A query as its shape and the ids that fill it. Queries of one shape share one plan."""
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field

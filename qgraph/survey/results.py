@@ -3,17 +3,15 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from qgraph.asking.answers import Edge, format_score
 from qgraph.display import html_table, printable, text_table
 from qgraph.errors import require
 
-T = TypeVar("T")
-
 
 @dataclass(frozen=True, repr=False)
-class Listing(Sequence[T], Generic[T]):
+class Listing[T](Sequence[T]):
     """A sequence that prints as a table, in a terminal or a notebook."""
 
     title: str

@@ -49,7 +49,7 @@ class Examples(NamedTuple):
     pairs: dict[str, Pairs]
 
     @classmethod
-    def join(cls, parts: list["Examples"]) -> "Examples":
+    def join(cls, parts: list[Examples]) -> Examples:
         rows = offsets(torch.tensor([len(part.relation) for part in parts])).tolist()
         edges = offsets(torch.tensor([len(part.row) for part in parts])).tolist()
         pairs = {}
@@ -61,7 +61,7 @@ class Examples(NamedTuple):
         moved = (p._replace(row=p.row + first)[:-1] for p, first in zip(parts, rows, strict=False))
         return cls._make([*map(torch.cat, zip(*moved, strict=True)), pairs])
 
-    def subset(self, rows: Tensor) -> "Examples":
+    def subset(self, rows: Tensor) -> Examples:
         """The part that belongs to the Boolean mask ``rows``."""
         edges = rows[self.row]
         place, pairs = edges.cumsum(0) - 1, {}
@@ -74,14 +74,14 @@ class Examples(NamedTuple):
         part = Examples._make([*fields, pairs])
         return part._replace(row=rows.cumsum(0)[part.row] - 1)
 
-    def without_aside(self, shard: Shard) -> "Examples":
+    def without_aside(self, shard: Shard) -> Examples:
         """The same, had the facts that are set aside not been held out."""
         aside, held = (shard.total(mask.sum()) for mask in (self.aside, self.held_out))
         share = (aside / held.clamp(min=1)).clamp(max=0.9)
         held_out, weight = self.held_out & ~self.aside, self.weight * ~self.aside
         return self._replace(shift=self.shift + (-share).log1p(), held_out=held_out, weight=weight)
 
-    def without_scores(self, entity_features: int) -> "Examples":
+    def without_scores(self, entity_features: int) -> Examples:
         """What a calibrator with no source of scores sees, which has fewer ``entity_features``."""
         return self._replace(
             row_features=self.row_features[:, :0],

@@ -43,18 +43,11 @@ _PLANNED = "epochs", "negatives", "n3", "relation_loss"
 def _tensor_cores() -> Iterator[None]:
     """Let CUDA multiply in TensorFloat-32 while training. Evaluation stays in float32."""
     matmul = torch.backends.cuda.matmul
-    # From torch 2.9, touching the older switch raises an error once the newer one has been used.
-    name, on = (
-        ("fp32_precision", "tf32") if hasattr(matmul, "fp32_precision") else ("allow_tf32", True)
-    )
-    before = getattr(matmul, name)
-    if before != on:
-        setattr(matmul, name, on)
+    before, matmul.fp32_precision = matmul.fp32_precision, "tf32"
     try:
         yield
     finally:
-        if before != on:
-            setattr(matmul, name, before)
+        matmul.fp32_precision = before
 
 
 def checkpoint_path(kg: KnowledgeGraph, settings: Settings, folder: Path) -> Path:

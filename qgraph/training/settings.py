@@ -68,7 +68,7 @@ class Settings:
                 f"{self.scorer} needs a dim that {components} divides, not {self.dim}"
             )
 
-    def completed(self, kg: KnowledgeGraph, index: FactIndex, device: torch.device) -> "Settings":
+    def completed(self, kg: KnowledgeGraph, index: FactIndex, device: torch.device) -> Settings:
         """The same with every None filled in."""
         entities, rows = index.num_entities, len(index.pairs) + len(index.tails) // 16
         if (entities + index.num_relations + 3 * self.dim) * self.dim > MAX_PARAMETERS:

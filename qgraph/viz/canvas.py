@@ -1,7 +1,5 @@
 """Shapes and text at positions in points, with y growing downwards."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 

@@ -3,8 +3,6 @@
 ``dot`` keeps only nodes inside a box. So a link's label is a node too, with an edge to each end.
 """
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Iterable, Sequence
 from itertools import takewhile
 from typing import NamedTuple
@@ -148,7 +146,7 @@ class Diagram:
 def _add_link(graph: nx.MultiDiGraph, number: int, link: Link, least: float) -> None:
     """Add a label, at ``least`` so wide, between the link's ends or left of a loop's one end."""
     label, sizes = ("label", number), [measure(text, SMALL) for text in (link.label, link.note)]
-    width, height = map(max, *sizes)
+    width, height = map(max, *sizes, strict=True)
     graph.add_node(label, size=(max(width + 6, least), 2 * (height + _LIFT + 1)), boxes=link.groups)
     ends = [("head", link.head), ("tail", link.tail)]
     (first, left), (last, right) = ends if link.rightwards else ends[::-1]

@@ -3,8 +3,6 @@
 ``dot`` is given numbers and sizes alone, so no name can be read as its markup.
 """
 
-from __future__ import annotations
-
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """A figure's life around a drawing: its size, later resizing, and showing once in a notebook."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any

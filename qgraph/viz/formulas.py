@@ -1,7 +1,5 @@
 """The diagram of a query that is no graph over entities: tuples, kinds, counts and the like."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
 from itertools import count
 from typing import Any

@@ -1,7 +1,5 @@
 """Drawing a query, or a batch of them."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any

@@ -1,7 +1,5 @@
 """The reasons for a predicted edge, as recorded paths and remarks beside it."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Iterator, Sequence
 
 from qgraph.asking.answers import Edge, Reason

@@ -1,7 +1,5 @@
 """Var2Vec's variables among the entities, as in Figure 5 of Wang, Chen and Cuenca Grau (2023)."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch

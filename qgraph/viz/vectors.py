@@ -1,7 +1,5 @@
 """What ``draw_variables`` shows of each variable: its vector, and the entities that may fill it."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from torch import Tensor

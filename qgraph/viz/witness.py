@@ -1,7 +1,5 @@
 """Drawing why an entity is an answer."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
 from itertools import count
 from typing import TYPE_CHECKING, Any

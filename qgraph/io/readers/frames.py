@@ -76,7 +76,7 @@ def read_pandas(frame: Any, wanted: FactColumns) -> Triples:
         cells = frame.iloc[:, position]
         try:
             return pa.array(cells, from_pandas=True)
-        except (pa.ArrowException, UnicodeError, OverflowError):  # cells of mixed types
+        except pa.ArrowException, UnicodeError, OverflowError:  # cells of mixed types
             return list(cells.astype(object).where(cells.notna(), None))
 
     header = [str(name) for name in frame.columns]

@@ -28,7 +28,7 @@ class Options:
         literals: bool = False,
         encoding: str | None = None,
         sheet: str | None = None,
-    ) -> "Options":
+    ) -> Options:
         """Accept the spellings that a command line gives as well as Python's."""
         if separator is not None:
             separator = _SEPARATOR_NAMES.get(str(separator), str(separator))

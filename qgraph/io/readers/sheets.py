@@ -59,7 +59,7 @@ def _sheets(content: bytes, path: Path) -> dict[str, list[list[Any]]]:
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
             sheets = [book.get_sheet_by_name(name) for name in book.sheet_names]
         return {s.name: rows for s in sheets if (rows := s.to_python(skip_empty_area=False))}
-    except (DataError, KeyboardInterrupt, SystemExit):
+    except DataError, KeyboardInterrupt, SystemExit:
         raise
     except BaseException as error:  # a panic in the parser is no Exception
         raise DataError(f"{path} is a truncated or damaged workbook: {error}") from error

@@ -27,7 +27,7 @@ class Column:
     codes: np.ndarray
 
     @classmethod
-    def of(cls, cells: pa.Array | pa.ChunkedArray | Iterable[Any], origin: str) -> "Column":
+    def of(cls, cells: pa.Array | pa.ChunkedArray | Iterable[Any], origin: str) -> Column:
         """Trimmed text from cells of any plain type. A missing value becomes the empty name."""
         try:
             if not isinstance(cells, pa.Array | pa.ChunkedArray):
@@ -45,7 +45,7 @@ class Column:
         codes = coded.indices.cast(pa.int32()).fill_null(len(names) - 1).to_numpy()
         return cls(trimmed.dictionary, trimmed.indices.to_numpy()).take(codes)
 
-    def take(self, rows: np.ndarray) -> "Column":
+    def take(self, rows: np.ndarray) -> Column:
         """The cells at ``rows``, which are positions or a mask."""
         codes = self.codes[rows]
         used = np.zeros(len(self.names), bool)
@@ -101,14 +101,14 @@ class Triples:
     values: list[Row] = field(default_factory=list)
 
     @classmethod
-    def of(cls, origin: str, columns: Iterable[Any]) -> "Triples":
+    def of(cls, origin: str, columns: Iterable[Any]) -> Triples:
         """From columns of cells, without the rows that have an empty one."""
         table = cls(origin, [Column.of(cells, origin) for cells in columns])
         table.drop_empty()
         return table
 
     @classmethod
-    def of_rows(cls, origin: str, rows: Sequence[Sequence[Any]], at: Iterable[int]) -> "Triples":
+    def of_rows(cls, origin: str, rows: Sequence[Sequence[Any]], at: Iterable[int]) -> Triples:
         """From the cells ``at`` some positions of each row."""
         return cls.of(origin, ([row[i] for row in rows] for i in at))
 

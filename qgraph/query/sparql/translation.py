@@ -274,7 +274,7 @@ class Translator:
                 return self.union([self.path(part, head, tail) for part in node.part])
             case "PathSequence":
                 found, stops = UNIT, [head, *(next(self.fresh) for _ in node.part[1:]), tail]
-                for step in map(self.path, node.part, stops, stops[1:]):
+                for step in map(self.path, node.part, stops, stops[1:], strict=False):
                     found = both(found, step)
                 return found
             case "PathEltOrInverse":
