@@ -278,7 +278,7 @@ class Model(Survey):
         >>> other.ask("?x : borders(Rohan, ?x)")[0].entity
         'Gondor'
         """
-        from qgraph.training.updating import transfer
+        from qgraph.training.following import transfer
 
         return transfer(self, facts, options)
 

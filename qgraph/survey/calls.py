@@ -182,7 +182,7 @@ class Survey:
         self, facts: Tensor, wanted: Tensor, progress: bool
     ) -> tuple[doubtful.Judge, Tensor]:
         """The judge, and the support ``[m]`` of the ``facts`` ``[n, 3]`` at ``wanted`` ``[m]``."""
-        from qgraph.training.updating import refitted, unlearned
+        from qgraph.training.following import refitted, unlearned
 
         calibrator, prior = refitted(self.graph, self.weights)
         plain, scores = doubtful.without_embedding(calibrator, prior), torch.empty(len(wanted))

@@ -1,37 +1,22 @@
-"""Following a graph that changes, and moving to other entities, without training again."""
+"""Adding facts to a model, and removing them."""
 
-import copy
 import logging
 from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
-from qgraph.errors import DataError, ModelError
-from qgraph.evidence.calibrator import Calibrator
-from qgraph.evidence.facts import Facts
-from qgraph.evidence.source import Given
+from qgraph.errors import DataError
 from qgraph.kg.graph import KnowledgeGraph
-from qgraph.kg.index import FactIndex, decode, encode
+from qgraph.kg.index import decode, encode
 from qgraph.kg.matching import extended, translate
 from qgraph.kg.vocabulary import Vocabulary
 from qgraph.model import Model
-from qgraph.nn.predictor import LinkPredictor
 from qgraph.tensors import find
-from qgraph.training.calibrator import adapt, fit_calibrator
-from qgraph.training.rules import mine
-from qgraph.training.vectors import solve_vectors
-from qgraph.weights import Weights
+from qgraph.training.following import follow
 
 log = logging.getLogger(__name__)
-
-LEAST_FACTS = 10
-"""A relation that came after training is predicted once it has so many facts."""
-
-STALE = 0.5
-"""A vector is solved again once its changes since the last time come to this share of its facts."""
 
 WORN = 0.25
 """Training again pays once the changes come to this share of the facts that were trained on."""
@@ -89,73 +74,10 @@ def _change(
     return after, torch.cat([added, decode(keys[gone], names.num_entities)]), counts
 
 
-def _padded(values: Tensor, rows: int) -> Tensor:
-    return pad(values, (0, 0) * (values.dim() - 1) + (0, rows - len(values)))
-
-
-def _tallies(facts: Tensor, names: Vocabulary) -> tuple[Tensor, Tensor]:
-    """How many of ``facts`` each entity ``[entities]`` and each relation ``[relations]`` has."""
-    relations = (facts[:, 1] // 2).bincount(minlength=len(names.relations)).repeat_interleave(2)
-    return facts[:, ::2].flatten().bincount(minlength=names.num_entities), relations
-
-
-def _grown(calibrator: Calibrator, given: Given, new: Tensor, seed: int) -> Calibrator:
-    """With fresh statistics and rules for the relations in the mask ``new``."""
-    sources = []
-    for source in calibrator:
-        if not new.any() or not list(source.buffers()):
-            sources.append(copy.deepcopy(source))
-        elif source.name == "paths":
-            sources.append(
-                source.grown(mine(given.facts, seed, None, 2 * new[::2].nonzero()[:, 0]), new)
-            )
-        else:
-            sources.append(source.grown(source.fit(given), new))
-    return calibrator.over(sources, len(new))
-
-
-def _tables(weights: Weights, purpose: str) -> LinkPredictor:
-    """The predictor, provided that its scores follow from its vectors alone."""
-    if type(weights.predictor) is not LinkPredictor:
-        name = type(weights.predictor).__name__
-        raise ModelError(f"{purpose} needs new vectors, which cannot be solved for your own {name}")
-    return weights.predictor
-
-
-def _follow(model: Model, graph: KnowledgeGraph, changed: Tensor) -> Weights:
-    """The weights for ``graph``, which differs from the model's by the facts ``changed``."""
-    names, old, device = graph.vocabulary, model.weights, model.device
-    degrees, sizes = _tallies(graph.facts("valid").to(device), names)
-    of_entity, of_relation = _tallies(changed.to(device), names)
-    of_entity += _padded(old.entity_changes, len(degrees))
-    of_relation += _padded(old.relation_changes, len(sizes))
-    predicted, enough = _padded(old.calibrator.predicts, len(sizes)), sizes >= LEAST_FACTS
-    entities = (of_entity > 0) & (of_entity >= STALE * degrees)
-    relations = (of_relation > 0) & (of_relation >= STALE * sizes) | (enough & ~predicted)
-
-    predictor, index = old.predictor, graph.index().to(device)
-    grew = (len(degrees), len(sizes)) != (
-        model.vocabulary.num_entities,
-        model.vocabulary.num_relations,
-    )
-    if grew or type(predictor) is LinkPredictor:
-        tables = _tables(old, "a new entity or relation")
-        vectors = _padded(tables.entities, len(degrees)), _padded(tables.relations, len(sizes))
-        predictor = LinkPredictor(tables.scorer, *vectors)
-        solve_vectors(predictor, index, entities, relations, model.settings)
-    given = Given(predictor, Facts(index))
-    calibrator = _grown(old.calibrator, given, relations, model.settings.get("seed", 0))
-    calibrator.predicts = enough | predicted & ~(relations & (sizes == 0))
-    weights = Weights(predictor, copy.deepcopy(old.messages), calibrator, copy.deepcopy(old.prior))
-    weights.entity_changes = of_entity * ~entities
-    weights.relation_changes = of_relation * ~relations
-    return weights
-
-
 def update(model: Model, add: Any, remove: Any, options: dict[str, Any]) -> Model:
     """See :meth:`Model.update`."""
     graph, changed, counts = _change(model.graph, _read(add, options), _read(remove, options))
-    weights = _follow(model, graph, changed)
+    weights = follow(model, graph, changed)
     fresh = {"facts": len(model.graph.train) + len(model.graph.valid), "added": 0, "removed": 0}
     since = model.settings.get("since_training", fresh)
     since = since | {key: since[key] + counts[key] for key in ("added", "removed")}
@@ -167,59 +89,3 @@ def update(model: Model, add: Any, remove: Any, options: dict[str, Any]) -> Mode
         log.warning(message, f"{changes:,}", f"{since['facts']:,}")
     notes = {"since_training": since, "update": counts | {"train_again": worn}}
     return Model(graph, weights, model.settings | notes)
-
-
-def refitted(graph: KnowledgeGraph, weights: Weights) -> tuple[Calibrator, Calibrator]:
-    """The calibrator and its prior. A model of format 1 has to fit them first."""
-    if weights.prior is not None:
-        return weights.calibrator, weights.prior
-    index, linked = graph.index().to(weights.calibrator.shared.device), weights.calibrator.linked
-    return fit_calibrator(weights.predictor, graph, index, linked)[:2]
-
-
-def unlearned(
-    tables: LinkPredictor, calibrator: Calibrator, facts: Tensor, settings: dict[str, Any]
-) -> tuple[LinkPredictor, Calibrator]:
-    """A predictor whose entities know only ``facts`` ``[n, 3]``, and the calibrator for it."""
-    device, sizes = tables.entities.device, (len(tables.entities), len(tables.relations))
-    index = FactIndex(facts, *sizes).to(device)
-    predictor = LinkPredictor(tables.scorer, tables.entities.clone(), tables.relations.clone())
-    solve_vectors(
-        predictor, index, index.degree >= 0, torch.zeros_like(calibrator.predicts), settings
-    )
-    others = (source for source in calibrator if source is not calibrator.scores)
-    assert calibrator.scores
-    scores = calibrator.scores.fit(Given(predictor, Facts(index)))
-    return predictor, calibrator.over([*others, scores], sizes[1])
-
-
-def transfer(model: Model, source: Any, options: dict[str, Any]) -> Model:
-    """See :meth:`Model.transfer`."""
-    kg, old, device = KnowledgeGraph.load(source, **options), model.weights, model.device
-    tables, seed, ours = _tables(old, "a transfer"), model.settings.get("seed", 0), model.vocabulary
-    facts = kg.facts("valid")
-    relations = extended(ours.relations, kg.vocabulary.relations, facts[:, 1] // 2)
-    if len(relations) - len(ours.relations) == len(facts[:, 1].unique()):
-        raise DataError(
-            "the facts have none of the model's relations, so there is nothing to transfer: "
-            "train a model on them"
-        )
-    names = replace(kg.vocabulary, relations=relations)
-    facts = decode(_keys(kg, names)[0], names.num_entities)
-    graph = replace(kg, vocabulary=names, train=facts, valid=facts[:0], test=facts[:0])
-    index = graph.index().to(device)
-
-    predicted = _padded(old.calibrator.predicts, names.num_relations)
-    some = torch.arange(names.num_entities, device=device) % len(tables.entities)
-    vectors = tables.entities[some]  # they only give the new ones their scale
-    predictor = LinkPredictor(tables.scorer, vectors, _padded(tables.relations, len(predicted)))
-    solve_vectors(predictor, index, index.degree >= 0, ~predicted, model.settings)
-
-    parent, prior = refitted(model.graph, old)
-    missing = model.missing
-    calibrator = adapt(parent, prior, Given(predictor, Facts(index)), facts, missing, seed)
-    calibrator.predicts = predicted | (_tallies(facts, names)[1].to(device) >= LEAST_FACTS)
-    weights = Weights(predictor, copy.deepcopy(old.messages), calibrator, copy.deepcopy(prior))
-    dropped = ("validation_mrr", "comparison", "since_training", "update", "seconds")
-    settings = {key: value for key, value in model.settings.items() if key not in dropped}
-    return Model(graph, weights, settings | {"transferred": True, "missing": missing})
