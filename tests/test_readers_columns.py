@@ -162,7 +162,7 @@ def test_pyg_data_reads_back(inverses):
     names = Vocabulary.of(["z", "lone", "a", "m"], ["s", "unused", "r"], {"z": "Zed"})
     train, test = torch.tensor([[3, 4, 0], [0, 0, 2], [2, 0, 2]]), torch.tensor([[2, 4, 3]])
     kg = KnowledgeGraph(names, train, test=test)
-    data = kg.to_pyg(inverses=inverses)
+    data = kg.to_pyg(inverses=inverses, through="test")
     assert data.validate() and (data.num_nodes, data.num_edges) == (4, 8 if inverses else 4)
     assert data.edge_type[data.test_mask].tolist() == ([4, 5] if inverses else [2])
     assert data.edge_index[:, data.test_mask][:, 0].tolist() == [2, 3]
@@ -172,3 +172,19 @@ def test_pyg_data_reads_back(inverses):
     data = replace(kg, train=train[:1], test=test[:0]).to_pyg(inverses)
     del data.vocabulary
     assert named(KnowledgeGraph.load(data)) == {("3", "2", "0")}
+
+
+@pytest.mark.parametrize("inverses", [False, True])
+def test_pyg_data_holds_only_the_splits_that_were_asked_for(inverses):
+    kg = KnowledgeGraph.load("countries")
+
+    def facts(data):
+        heads, tails = data.edge_index.tolist()
+        relations = (data.edge_type * (1 if inverses else 2)).tolist()
+        edges = zip(heads, relations, tails, strict=True)
+        return {(t, r - 1, h) if r % 2 else (h, r, t) for h, r, t in edges}
+
+    train, valid = ({*map(tuple, split.tolist())} for split in (kg.train, kg.valid))
+    data = kg.to_pyg(inverses)
+    assert facts(data) == train and data.train_mask.all() and not data.test_mask.any()
+    assert facts(kg.to_pyg(inverses, through="valid")) == train | valid

@@ -140,13 +140,15 @@ class KnowledgeGraph:
         held: dict[str, Any] = {split: torch.cat([getattr(self, split), self.train[moved]])}
         return replace(self, train=self.train[~moved], **held)
 
-    def to_pyg(self, inverses: bool = False) -> Data:
-        """All splits as one PyG graph, which :meth:`load` reads back to the same facts and ids.
+    def to_pyg(self, inverses: bool = False, through: str = "train") -> Data:
+        """The training facts as a PyG graph, which :meth:`load` reads back with the same ids.
 
         Args:
             inverses: Also give each fact's reverse edge. ``edge_type`` then holds relation ids as
                 queries do: ``2k`` for the k-th relation and ``2k + 1`` for its inverse. Otherwise
                 it holds ``k``, as PyG's link predictors expect.
+            through: ``valid`` adds the validation facts, and ``test`` gives all three splits. Only
+                the masks then keep a network from passing messages along held-out facts.
 
         Returns:
             ``Data`` with ``edge_index`` ``[2, edges]``; ``edge_type``, ``train_mask``,
@@ -160,9 +162,9 @@ class KnowledgeGraph:
         """
         from torch_geometric.data import Data
 
-        facts, names = self.facts("test"), self.vocabulary
+        facts, names = self.facts(through), self.vocabulary
         sizes = torch.tensor([len(getattr(self, split)) for split in SPLITS])
-        splits = torch.repeat_interleave(sizes).repeat(2 if inverses else 1)
+        splits = torch.repeat_interleave(sizes)[: len(facts)].repeat(2 if inverses else 1)
         edges = with_inverses(facts) if inverses else facts
         step = 1 if inverses else 2
         return Data(
