@@ -1,15 +1,18 @@
 """Loops over the recorded facts, compiled by Numba. They run on the host, whatever the device."""
 
 import hashlib
-from collections.abc import Callable
+import pickle
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import numba
 import numpy as np
 import torch
+from numba.core import caching, config, serialize
+from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import is_jitted
 from torch import Tensor
 
@@ -17,6 +20,53 @@ from qgraph.errors import ModelError
 
 # Without its runtime, Numba counts no references to arrays, which slows inner loops.
 _OPTIONS: Any = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+
+
+class _SealedCode(caching.CompileResultCacheImpl):
+    """Stores machine code with its digest, since damaged code would crash or compute wrongly."""
+
+    def reduce(self, cres: Any) -> tuple[bytes, bytes]:
+        content = serialize.dumps(super().reduce(cres))
+        return content, hashlib.sha256(content).digest()
+
+    def rebuild(self, target_context: Any, payload: tuple[bytes, bytes]) -> Any:
+        content, digest = payload
+        if hashlib.sha256(content).digest() != digest:
+            raise ValueError("the stored code does not match its digest")
+        return super().rebuild(target_context, pickle.loads(content))
+
+
+class _Store(caching.FunctionCache):
+    """Numba's cache on disk, which may cost a compilation when it fails, but never an answer."""
+
+    _impl_class = _SealedCode
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        try:
+            return super().load_overload(sig, target_context)
+        except Exception:  # A damaged pickle can raise almost anything.
+            with suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with suppress(Exception):  # The disk may be full, or a damaged index read-only.
+            super().save_overload(sig, data)
+
+
+@contextmanager
+def _compiling() -> Iterator[None]:
+    """Suspend ``NUMBA_DISABLE_JIT``, which then still holds for the user's own functions.
+
+    Kernels cannot run as plain Python, where NumPy's narrow integers would overflow.
+    """
+    settings: Any = config
+    with global_compiler_lock:
+        disabled, settings.DISABLE_JIT = settings.DISABLE_JIT, 0
+        try:
+            yield
+        finally:
+            settings.DISABLE_JIT = disabled
 
 
 def kernel[T](function: Callable[..., T]) -> Callable[..., T]:
@@ -31,9 +81,11 @@ def kernel[T](function: Callable[..., T]) -> Callable[..., T]:
     others = sorted(x.py_func.__qualname__ for x in function.__globals__.values() if is_jitted(x))
     digest = hashlib.sha256(source.read_bytes() + " ".join(others).encode())
     function.__qualname__ += f"_{digest.hexdigest()[:8]}"
-    compiled: Any = numba.njit(**_OPTIONS)(function)
+    with _compiling():
+        compiled: Any = numba.njit(**_OPTIONS)(function)
+    compiled.compile = _compiling()(compiled.compile)
     with suppress(RuntimeError):  # with no folder to write to, each process compiles for itself
-        compiled.enable_caching()
+        compiled._cache = _Store(function)
     return compiled
 
 

@@ -1,5 +1,6 @@
 """The compiled loops' threads and stored code, and the cache of rows."""
 
+import os
 import random
 import subprocess
 import sys
@@ -37,6 +38,46 @@ def test_stored_code_is_dropped_when_a_kernel_that_it_calls_changes(tmp_path):
         done = subprocess.run([sys.executable, tmp_path / "outer.py"], capture_output=True)
         assert int(done.stdout) == 2 * value
     assert list(tmp_path.rglob("outer.two*.nbi"))
+
+
+def test_stored_code_that_is_damaged_is_compiled_again(tmp_path):
+    script, marker = tmp_path / "stored.py", 0x1122334455667788
+    script.write_text(
+        f"from qgraph.compiled import kernel\n@kernel\ndef number(): return {marker}\n"
+        "print(number(), len(number.stats.cache_hits))"
+    )
+
+    def run():
+        environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+        done = subprocess.run([sys.executable, script], capture_output=True, env=environment)
+        assert done.returncode == 0, done.stderr
+        return [int(word) for word in done.stdout.split()]
+
+    assert run() == [marker, 0]
+    for suffix, damage in [
+        ("nbi", lambda content: content[: len(content) // 2]),
+        ("nbc", lambda content: content[: len(content) // 2]),
+        ("nbc", lambda content: content.replace(marker.to_bytes(8, "little"), bytes(8))),
+    ]:
+        (path,) = tmp_path.rglob(f"*.{suffix}")
+        path.write_bytes(damage(path.read_bytes()))
+        assert run() == [marker, 0]
+    assert run() == [marker, 1]
+
+
+def test_answers_are_the_same_where_numba_is_switched_off(countries, tmp_path):
+    """The user's own functions stay uncompiled, and ours compile although none is stored."""
+    countries.save(tmp_path / "model")
+    query = "?x : borders(Peru, ?x)"
+    code = (
+        "import numba, qgraph, sys\n"
+        "print(qgraph.Model.load(sys.argv[1], 'cpu').ask(sys.argv[2]))\n"
+        "assert numba.njit(own := lambda: 0) is own"
+    )
+    environment = os.environ | {"NUMBA_DISABLE_JIT": "1", "NUMBA_CACHE_DIR": str(tmp_path)}
+    command = [sys.executable, "-c", code, tmp_path / "model", query]
+    done = subprocess.run(command, capture_output=True, text=True, env=environment)
+    assert (done.returncode, done.stdout) == (0, f"{countries.ask(query)}\n"), done.stderr
 
 
 @pytest.mark.parametrize("seed", range(3))
