@@ -5,9 +5,9 @@ table that is handed over as arrays.
 """
 
 import os
-import threading
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache, partialmethod
 from typing import Any
 
@@ -22,6 +22,9 @@ from qgraph.kg.terms import COUNTED, Universe
 from qgraph.query.formula import Atom, Closure, Compare, Count, Term, Var, terms
 
 MEMORY_GB = 4
+_POLL = 0.1  # seconds between two looks at the clock
+
+type Arrays = Mapping[str, np.ndarray]
 
 
 class _Text(str):
@@ -51,12 +54,40 @@ def _database(process: int) -> Any:
     return database
 
 
+def _execute(query: str, sources: Mapping[str, Arrays], clock: Clock) -> Arrays:
+    """The columns that ``query`` gives over the tables ``sources``.
+
+    DuckDB works on another thread, while this one keeps the time and receives signals. On the
+    main thread it would swallow Ctrl-C, and raise a ``RuntimeError`` in its place.
+    """
+    import duckdb
+
+    with _database(os.getpid()).cursor() as cursor, ThreadPoolExecutor(1) as pool:
+        settings = f"SET threads = {torch.get_num_threads()}; SET enable_progress_bar = false"
+
+        def work() -> Arrays:
+            cursor.execute(settings)
+            for name, arrays in sources.items():
+                cursor.register(name, arrays)
+            return cursor.execute(query).fetchnumpy()
+
+        job = pool.submit(work)
+        try:
+            while not wait([job], _POLL).done:
+                clock.check()
+            return job.result()
+        except duckdb.OutOfMemoryException:
+            raise Runaway(f"the query's joins need more than the limit of {MEMORY_GB} GB") from None
+        finally:
+            while not job.done():  # DuckDB forgets an interrupt that falls between statements.
+                cursor.interrupt()
+                wait([job], _POLL)
+
+
 def run(
     plan: Plan, head: Iterable[Var], universe: Universe, clock: Clock, start: tables.Table | None
 ) -> tables.Table:
     """The bindings of ``head`` that ``plan`` gives on the recorded facts, with multiplicities."""
-    import duckdb
-
     writer, head = _Writer(universe), tuple(head)
     bound = {key: column for key, column in (start or {}).items() if isinstance(key, Var)}
     first = writer.unit()
@@ -64,37 +95,8 @@ def run(
         listed = writer.source({writer.name(v): column for v, column in bound.items()})
         first = writer.add(f"SELECT *, 1.0::DOUBLE AS w FROM {listed}")
     last = writer.run(plan, first)
-    cursor, done, stopped = _database(os.getpid()).cursor(), threading.Event(), list[Runaway]()
-
-    def watch() -> None:
-        while not done.wait(0.1):
-            try:
-                if not stopped:
-                    clock.check()
-            except Runaway as error:
-                stopped.append(error)
-            if stopped:
-                cursor.interrupt()
-
-    watcher = threading.Thread(target=watch, daemon=True)
-    watcher.start()
-    try:
-        cursor.execute(f"SET threads = {torch.get_num_threads()}; SET enable_progress_bar = false")
-        for name, arrays in writer.sources.items():
-            cursor.register(name, arrays)
-        found = cursor.execute(
-            f"{writer.text()} SELECT * FROM {last} LIMIT {MAX_ROWS + 1}"
-        ).fetchnumpy()
-    except duckdb.Error as error:
-        if isinstance(error, duckdb.OutOfMemoryException):
-            stopped.append(Runaway(f"the query's joins need more than the limit of {MEMORY_GB} GB"))
-        if stopped:
-            raise stopped[0] from None
-        raise
-    finally:
-        done.set()
-        watcher.join()
-        cursor.close()
+    query = f"{writer.text()} SELECT * FROM {last} LIMIT {MAX_ROWS + 1}"
+    found = _execute(query, writer.sources, clock)
     if len(found["w"]) > MAX_ROWS:
         raise TooManyRows
     columns = {variable: np.asarray(found[writer.name(variable)], np.int64) for variable in head}
@@ -109,7 +111,7 @@ class _Writer:
 
     def __init__(self, universe: Universe) -> None:
         self.universe, self.terms, self.edges = universe, universe.terms, universe.terms.edges
-        self.sources: dict[str, Mapping[str, np.ndarray]] = {}
+        self.sources: dict[str, Arrays] = {}
         self.common: dict[str, str] = {}
         self.uses = Counter[str]()
         self.numbers: dict[Var, int] = {}
@@ -128,7 +130,7 @@ class _Writer:
     def term(self, term: Term) -> str:
         return f"t.{self.name(term)}" if isinstance(term, Var) else f"{int(term)}::BIGINT"
 
-    def source(self, columns: Mapping[str, np.ndarray]) -> str:
+    def source(self, columns: Arrays) -> str:
         name = f"s{len(self.sources)}"
         self.sources[name] = {key: np.ascontiguousarray(column) for key, column in columns.items()}
         return name
