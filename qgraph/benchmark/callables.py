@@ -11,9 +11,14 @@ import torch
 from torch import Tensor, nn
 
 from qgraph import distributed
+from qgraph.benchmark.checks import check_lessons, check_unseen, count_recorded
 from qgraph.benchmark.queries import QuerySet, take_queries
+from qgraph.benchmark.reach import sources_of
 from qgraph.errors import ModelError
+from qgraph.kg.graph import KnowledgeGraph
+from qgraph.kg.index import FactIndex
 from qgraph.model import Model
+from qgraph.nn.lessons import lessons_of
 from qgraph.query.batch import QueryBatch
 from qgraph.tensors import block_rows, resolve_device
 
@@ -38,6 +43,31 @@ class Network:
         self.name = _name(inner)
         weight = next(chain(self.modules.parameters(), self.modules.buffers()), None)
         self.device = resolve_device(device or ("cpu" if weight is None else weight.device))
+
+    def check_unseen(self, kg: KnowledgeGraph, split: str) -> str | None:
+        """Refuse it if anything that it uses knows the facts of ``split``, or else give a caveat.
+
+        A model's recorded facts include its validation facts. Using them is no mistake, so they
+        only earn the caveat, and a network that reads them can still be validated and trained.
+        """
+        if split == "train":
+            return "these answers follow from the training facts"
+        sources, facts = sources_of(self.function), getattr(kg, split)
+        modules = nn.ModuleList(source for source in sources if isinstance(source, nn.Module))
+        check_lessons(lessons_of(modules), kg, facts, split, self.name)
+        indexes = [source for source in sources if isinstance(source, FactIndex)]
+        for model in (source for source in sources if isinstance(source, Model)):
+            if model.vocabulary.fingerprint == kg.vocabulary.fingerprint:
+                if model not in self.models:  # Those have passed a stricter check.
+                    check_unseen(model, facts, split)
+                indexes += [model.index] * (split == "valid")
+        recorded = max((count_recorded(index, kg, split) for index in indexes), default=0)
+        if recorded and split == "test":
+            raise ModelError(
+                f"{self.name} records {recorded:,} of the test facts, so its figures would mean "
+                "nothing: give it an index of the training facts"
+            )
+        return "it can read the facts behind these queries' answers" if recorded else None
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:

@@ -1,4 +1,4 @@
-"""Whether a model may be evaluated on a graph, and what a report says about the model."""
+"""Whether a model or a network may be evaluated on a graph, and what a report says of a model."""
 
 import logging
 from typing import TYPE_CHECKING, Any
@@ -9,7 +9,8 @@ from torch import Tensor
 from qgraph import distributed
 from qgraph.errors import ModelError
 from qgraph.kg.graph import KnowledgeGraph
-from qgraph.kg.index import encode
+from qgraph.kg.index import FactIndex, encode
+from qgraph.nn.lessons import Lesson, by_fingerprint, lessons_of
 
 if TYPE_CHECKING:
     from qgraph.model import Model
@@ -47,9 +48,36 @@ def check_unseen(model: Model, facts: Tensor, split: str) -> None:
     if removed := model.settings.get("since_training", {}).get("removed"):
         log.warning("the embeddings may remember the %d facts that were removed", removed)
     learned = model.graph.facts("valid" if split == "test" else "train")
-    if leaked := overlap(learned, facts, model.graph):
+    _refuse("the model", overlap(learned, facts, model.graph), split)
+    # The model's own graph has just been checked, and it overrules what was assumed before.
+    known = (lesson for lesson in lessons_of(model.predictor) if not lesson.assumed)
+    elsewhere = [lesson for lesson in known if lesson.facts is not model.graph.train]
+    check_lessons(elsewhere, model.graph, facts, split, "the model's predictor")
+
+
+def check_lessons(
+    lessons: list[Lesson], kg: KnowledgeGraph, facts: Tensor, split: str, name: str
+) -> None:
+    """Refuse ``name`` if its ``lessons`` hold any of ``facts`` ``[n, 3]``, in the ids of ``kg``.
+
+    What was learned under other names cannot be compared with them.
+    """
+    if lessons and (learned := by_fingerprint(lessons).get(kg.vocabulary.fingerprint)) is not None:
+        _refuse(name, overlap(learned, facts, kg), split)
+
+
+def count_recorded(index: FactIndex, kg: KnowledgeGraph, split: str) -> int:
+    """How many of the facts of ``split`` are in ``index``, if that has the sizes of ``kg``."""
+    names = kg.vocabulary
+    if (index.num_entities, index.num_relations) != (names.num_entities, names.num_relations):
+        return 0
+    return int(index.contains(getattr(kg, split).to(index.device)).sum())
+
+
+def _refuse(name: str, leaked: int, split: str) -> None:
+    if leaked:
         raise ModelError(
-            f"the model has learned from {leaked:,} of the {split} facts, so its figures would "
+            f"{name} has learned from {leaked:,} of the {split} facts, so its figures would "
             "mean nothing: train it on the benchmark's own folder"
         )
 

@@ -65,8 +65,8 @@ def evaluate(
 
     Raises:
         DataError: The benchmark cannot be read, or lacks one of the ``patterns``.
-        ModelError: The model has other names or has learned from the evaluated facts, or the
-            callable returns something other than scores.
+        ModelError: The model has other names, it or a part of the callable has learned from the
+            evaluated facts, or the callable returns something other than scores.
 
     Example:
         >>> import qgraph
@@ -96,13 +96,14 @@ def evaluate(
         overlap(m.graph.valid, kg.valid, kg) for m in network.models
     ):
         raise ModelError(f"{network.name} records the validation facts: evaluate the Model itself")
+    caveat = network.check_unseen(kg, queries.split)
     blocks = network.stream(queries, options.get("batch_size"))
     with network.evaluating():
         name = options.get("name", network.name)
         report = _rank(name, queries, network.device, lambda: blocks, progress)
     report.settings |= {"device": str(network.device), "processes": distributed.world_size()}
-    if queries.split == "train":
-        report.settings["caveat"] = "these answers follow from the training facts"
+    if caveat:
+        report.settings["caveat"] = caveat
     return report
 
 

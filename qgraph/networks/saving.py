@@ -21,6 +21,7 @@ from qgraph.networks.kinds import (
     predictor_in,
     takes_predictor,
 )
+from qgraph.nn.lessons import Lesson, by_fingerprint, lessons_of, note_loading
 from qgraph.nn.predictor import LinkPredictor
 from qgraph.nn.scorers import SCORERS
 from qgraph.tensors import resolve_device
@@ -77,7 +78,9 @@ def save(
     benchmark = Benchmark.load(data)
     manifest = describe(network, benchmark)
     tensors = {key: value.clone() for key, value in network.state_dict().items()}  # unties them
-    tensors[_FACTS] = benchmark.kg.train.int()
+    own = Lesson(benchmark.kg.vocabulary, benchmark.kg.train)
+    for names, facts in by_fingerprint([own, *lessons_of(network)]).items():
+        tensors[_FACTS if names == own.fingerprint else f"{_FACTS}.{names}"] = facts.int()
     storage.save(Path(folder).expanduser(), manifest, tensors, overwrite=overwrite)
 
 
@@ -98,7 +101,8 @@ def load(
         device: ``auto``, ``cpu``, ``cuda`` or ``cuda:N``.
 
     Returns:
-        The network, in eval mode. It refuses batches that were made with other names.
+        The network, in eval mode. It refuses batches that were made with other names, and
+        :func:`qgraph.evaluate` refuses it on facts that it has learned from.
 
     Raises:
         ModelError: The folder holds no network or a damaged one, ``network`` is needed or does not
@@ -115,9 +119,9 @@ def load(
     manifest, tensors = storage.load(Path(folder).expanduser())
     if "network" not in manifest:
         raise ModelError(f"{folder} holds a model, not a network: open it with Model.load")
-    learned = tensors.pop(_FACTS).long()
+    lessons = _take_lessons(manifest, tensors)
     if data is not None:
-        _check_data(manifest, learned, Benchmark.load(data))
+        _check_data(manifest, lessons, Benchmark.load(data))
     if not isinstance(network, nn.Module):
         network = _make(folder, manifest, tensors, network)
     own = network.state_dict()
@@ -126,10 +130,20 @@ def load(
             name = type(network).__name__
             raise ModelError(f"the weights in {folder} do not fit this {name}, first at {key}")
     network.load_state_dict(tensors)
+    note_loading(network, lessons)
     if not hasattr(network, _VOCABULARY):  # a module may be loaded into more than once
         network.register_forward_pre_hook(_check_batch, with_kwargs=True)
     setattr(network, _VOCABULARY, manifest["vocabulary"])
     return network.to(device).eval()
+
+
+def _take_lessons(manifest: dict, tensors: dict[str, Tensor]) -> list[Lesson]:
+    """Move them out of ``tensors``. The key of one under other names ends in their fingerprint."""
+    lessons = []
+    for key in [key for key in tensors if key.startswith(_FACTS)]:
+        names = manifest["vocabulary"] if key == _FACTS else int(key.rpartition(".")[2])
+        lessons.append(Lesson(names, tensors.pop(key).long()))
+    return lessons
 
 
 def _fits(own: Tensor, saved: Tensor) -> bool:
@@ -156,13 +170,14 @@ def _make(folder: str | Path, manifest: dict, tensors: dict[str, Tensor], given:
     return build(find_class(given or name), supplied, manifest["options"])
 
 
-def _check_data(manifest: dict, learned: Tensor, benchmark: Benchmark) -> None:
+def _check_data(manifest: dict, lessons: list[Lesson], benchmark: Benchmark) -> None:
     kg = benchmark.kg
     if kg.vocabulary.fingerprint != manifest["vocabulary"]:
         raise ModelError(
             f"the network was trained on {manifest['data']!r}, and {benchmark.name!r} has other "
             "names or another order"
         )
+    learned = by_fingerprint(lessons)[manifest["vocabulary"]]
     if leaked := overlap(learned, torch.cat([kg.valid, kg.test]), kg):
         raise ModelError(f"the network has learned from {leaked:,} of the held-out facts")
 

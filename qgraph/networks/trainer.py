@@ -14,6 +14,7 @@ import torch
 from torch import nn
 from torch_geometric.loader import DataLoader
 
+from qgraph.benchmark import callables
 from qgraph.benchmark.checks import check_fit
 from qgraph.benchmark.evaluation import evaluate
 from qgraph.benchmark.folder import Benchmark
@@ -26,6 +27,7 @@ from qgraph.model import Model
 from qgraph.networks import saving
 from qgraph.networks.kinds import Network, build, find_class, takes_predictor
 from qgraph.networks.loss import SoftmaxLoss
+from qgraph.nn.lessons import Lesson, note_training
 from qgraph.progress import progress_bar
 from qgraph.query.batch import QueryBatch
 from qgraph.tensors import resolve_device
@@ -115,7 +117,8 @@ def train(
     Raises:
         DataError: The benchmark cannot be read, or has no training query with an answer.
         ModelError: The network cannot be made or returns no scores, its loss is not finite,
-            ``model`` does not fit the data, or ``out`` is taken.
+            ``model`` does not fit the data, it or the network has learned from held-out facts, or
+            ``out`` is taken.
         QueryError: The network refuses a training query.
 
     Example:
@@ -136,6 +139,8 @@ def train(
         parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
         if not parameters:
             raise ModelError(f"{type(network).__name__} has no parameter to train")
+        for split in ("valid", "test"):
+            callables.Network(network).check_unseen(benchmark.kg, split)
         if out is not None:
             saving.describe(network, benchmark)
         queries = _training_queries(network, benchmark, patterns, limit, seed)
@@ -147,6 +152,7 @@ def train(
         loader = DataLoader(queries, batch_size, shuffle=True)
         steps = len(loader) * (epochs or (math.inf if minutes else _EPOCHS))
         run, losses, best = Run(network, len(queries)), [], None
+        note_training(network, Lesson(benchmark.kg.vocabulary, benchmark.kg.train))
         start, done = clock(), 0.0
         with progress_bar(type(network).__name__, 100, "%", progress) as bar:
             for step, batch in enumerate(_forever(loader), 1):

@@ -2,23 +2,25 @@
 
 from abc import ABC, abstractmethod
 
-from torch import Tensor, nn
+from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.transforms import Compose
 from torch_geometric.utils import scatter
 
 from qgraph.errors import QueryError
+from qgraph.nn.lessons import Learner
 from qgraph.nn.structure import require_plain_atoms
 from qgraph.query.batch import QueryBatch, as_graph
 from qgraph.transforms import Conjunctions, TowardsAnswer
 
 
-class QueryEncoder(nn.Module, ABC):
+class QueryEncoder(Learner, ABC):
     """A network that embeds a conjunctive query, and compares that with each entity.
 
     A subclass writes :meth:`encode` and :meth:`score`. It is handed conjunctions whose edges point
     towards the answer, and a union gets the best score among its conjunctions.
 
+    >>> from torch import nn
     >>> class ByLastRelation(QueryEncoder):
     ...     def __init__(self, num_entities, num_relations):
     ...         super().__init__()

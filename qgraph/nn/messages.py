@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from qgraph.nn.lessons import Learner
 from qgraph.nn.predictor import LinkPredictor
 
 
@@ -22,7 +23,7 @@ MESSAGES = {
 }
 
 
-class MessageFunction(nn.Module):
+class MessageFunction(Learner):
     """Guesses the vector of an edge's tail from its head and its relation.
 
     ``model.messages`` holds fitted ones by name, and :class:`Var2Vec` makes a random one.

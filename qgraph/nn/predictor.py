@@ -3,10 +3,11 @@
 from torch import Tensor, nn
 
 from qgraph.errors import ModelError
+from qgraph.nn.lessons import Learner
 from qgraph.nn.scorers import Scorer
 
 
-class LinkPredictor(nn.Module):
+class LinkPredictor(Learner):
     """A scorer with its tables: a module from ``(heads, relations)`` to rows of raw scores.
 
     Args:
