@@ -19,6 +19,7 @@ from qgraph.engine.family import total
 from qgraph.errors import ModelError, QueryError, at_least
 from qgraph.io import storage
 from qgraph.io.download import EMBEDDED, cache_folder
+from qgraph.io.lineage import Lineage
 from qgraph.joins.limits import TIMEOUT, Clock
 from qgraph.kg.graph import KnowledgeGraph
 from qgraph.kg.index import FactIndex
@@ -56,9 +57,15 @@ class Model(Survey):
         self.graph = replace(graph, test=graph.test.new_empty(0, 3))
         self.weights, self.settings = weights, dict(settings)
         self._methods: dict[str, Method] = {}
+        self._lineage = Lineage()
 
     def __reduce__(self) -> tuple:
-        return Model, (self.graph, self.weights, self.settings)  # without the caches
+        parts = self.graph, self.weights, self.settings  # without the caches
+        return Model, parts, {"_lineage": self._lineage}
+
+    def _succeeded_by(self, newer: Model) -> Model:
+        newer._lineage = self._lineage.child()
+        return newer
 
     @property
     def vocabulary(self) -> Vocabulary:
@@ -262,7 +269,7 @@ class Model(Survey):
         """
         from qgraph.training.updating import update
 
-        return update(self, add, remove, options)
+        return self._succeeded_by(update(self, add, remove, options))
 
     @no_autograd
     def transfer(self, facts: Any, **options: Any) -> Model:
@@ -293,7 +300,7 @@ class Model(Survey):
         """
         from qgraph.training.pipeline import calibrate
 
-        return calibrate(self, linked)
+        return self._succeeded_by(calibrate(self, linked))
 
     @classmethod
     def from_predictor(
@@ -319,12 +326,17 @@ class Model(Survey):
 
         return complete(KnowledgeGraph.load(kg), predictor.eval(), {"seed": seed}, linked=linked)
 
-    def save(self, folder: str | Path, overwrite: bool = True) -> None:
+    def save(self, folder: str | Path, overwrite: bool = True, force: bool = False) -> None:
         """Write the model to ``folder``. A crash leaves any model that was there whole.
 
+        Args:
+            overwrite: Whether a model there may be replaced.
+            force: Replace even one that was saved since this model, or one that it was made from,
+                was loaded or saved there. The changes in that one are lost.
+
         Raises:
-            ModelError: The folder cannot be written to, or holds a model and ``overwrite`` is
-                off, or the predictor is your own module, which could not be loaded again.
+            ModelError: The folder cannot be written to, or holds a model that may not be
+                replaced, or the predictor is your own module, which could not be loaded again.
 
         >>> import tempfile
         >>> with tempfile.TemporaryDirectory() as folder:
@@ -333,7 +345,8 @@ class Model(Survey):
         Model(complex, dim 256, 908 entities, 6 relations)
         """
         parts = saving.take_apart(self.graph, self.weights, self.settings)
-        storage.save(Path(folder).expanduser(), *parts, overwrite=overwrite)
+        path = Path(folder).expanduser()
+        storage.save(path, *parts, overwrite=overwrite, lineage=self._lineage, force=force)
 
     @classmethod
     @no_autograd
@@ -349,13 +362,14 @@ class Model(Survey):
         ...     Model.load(folder, device="cpu").device
         device(type='cpu')
         """
-        manifest, tensors = storage.load(Path(folder).expanduser())
+        manifest, tensors = storage.load(path := Path(folder).expanduser())
         try:
             model = cls(*saving.put_together(manifest, tensors), manifest["settings"])
         except ModelError:
             raise
         except (KeyError, TypeError, ValueError, RuntimeError) as error:
             raise ModelError(f"the files of {folder} do not fit together: {error!r}") from error
+        model._lineage = Lineage.loaded(path, manifest["weights"])
         return model.to(device)
 
     @classmethod

@@ -22,6 +22,7 @@ from torch import Tensor
 from xxhash import xxh3_128
 
 from qgraph.errors import ModelError
+from qgraph.io.lineage import Lineage
 from qgraph.io.locking import locked, with_retries
 
 __all__ = ["discard", "load", "locked", "prepare", "read_tensors", "save", "write_tensors"]
@@ -152,26 +153,32 @@ def _clear(folder: Path, weights: str | None) -> None:
                 path.unlink()
 
 
+def _revision(folder: Path) -> str | None:
+    """What tells the model in ``folder`` from every other save: the name of its ``weights``."""
+    return _read_manifest(folder).get("weights") if (folder / _MANIFEST).exists() else None
+
+
 def discard(folder: Path) -> None:
     """Give up the model in a ``folder`` of qgraph's own cache, even one that cannot be read."""
     (folder / _MANIFEST).unlink(missing_ok=True)
 
 
-def prepare(folder: Path, overwrite: bool = False) -> None:
+def prepare(folder: Path, overwrite: bool = False, lineage: Lineage | None = None) -> None:
     """Make sure, before the work begins, that :func:`save` can keep a model in ``folder``.
 
     Args:
         overwrite: Whether a finished model there may be replaced.
+        lineage: That of the model to be saved, if it must not undo a later save.
 
     Raises:
-        ModelError: The folder cannot be written to, or it holds a model and ``overwrite`` is not
-            set, or it holds a ``model.json`` that this qgraph cannot read.
+        ModelError: The folder cannot be written to, or it holds a model that may not be replaced,
+            or it holds a ``model.json`` that this qgraph cannot read.
     """
     with locked(folder):
         if not (folder / _MANIFEST).exists():
             return
         try:
-            _read_manifest(folder)
+            revision = _revision(folder)
         except ModelError as error:
             raise ModelError(f"{error}; it is left as it is: choose another folder") from error
     if not overwrite:
@@ -179,6 +186,8 @@ def prepare(folder: Path, overwrite: bool = False) -> None:
             f"{folder} already holds a model: choose another folder, or replace it with "
             "--overwrite (overwrite=True in Python)"
         )
+    if lineage:
+        lineage.check(folder, revision)
 
 
 def save(
@@ -187,12 +196,15 @@ def save(
     tensors: Mapping[str, Tensor],
     *,
     overwrite: bool = True,
+    lineage: Lineage | None = None,
+    force: bool = False,
 ) -> None:
     """Keep a model in ``folder``. If this fails, the model that was there stays whole.
 
     Args:
         manifest: Whatever JSON can hold. ``qgraph_format``, ``weights`` and ``checksum`` are set.
         overwrite: Whether a finished model there may be replaced.
+        lineage: The model's. It records this save and, but for ``force``, may forbid it.
 
     Raises:
         ModelError: As :func:`prepare`, or a tensor holds NaN or infinity.
@@ -212,7 +224,7 @@ def save(
     content = {key: value for key, value in manifest.items() if key not in _OWN_KEYS}
     content = {"qgraph_format": FORMAT, "weights": weights} | json.loads(json.dumps(content))
     with locked(folder):
-        prepare(folder, overwrite)
+        prepare(folder, overwrite, None if force else lineage)
         try:
             checksum = {"weights": _write(folder / weights, plain)}
             content["checksum"] = checksum | {"manifest": _manifest_checksum(content)}
@@ -221,8 +233,10 @@ def save(
         finally:
             # Only the folder knows on which side of the switch an interruption fell.
             with suppress(ModelError):
-                saved = _read_manifest(folder) if (folder / _MANIFEST).exists() else {}
-                _clear(folder, saved.get("weights"))
+                revision = _revision(folder)
+                if lineage and revision == weights:
+                    lineage.record(folder, weights)
+                _clear(folder, revision)
 
 
 def _weights(folder: Path, manifest: dict[str, Any]) -> dict[str, Tensor]:
