@@ -255,13 +255,15 @@ class Model(Survey):
         """A new model with other recorded facts. ``settings["update"]`` counts what changed.
 
         New entities and relations join the end of the vocabulary, with vectors solved from their
-        facts. Names are matched as in queries, so a label serves too.
+        facts. An entity that loses its last fact leaves it. Names are matched as in queries, so a
+        label serves too. The blank nodes of added RDF are new nodes.
 
         Args:
             add, remove: Anything that :meth:`KnowledgeGraph.load` takes, with its ``options``.
 
         Raises:
-            DataError: The facts cannot be read, or one is both added and removed.
+            DataError: The facts cannot be read, one is both added and removed, or it is unclear
+                which blank node is to be removed.
 
         >>> newer = Model.embedded().update(add=[("Atlantis", "borders", "Portugal")])
         >>> newer.ask("?x : borders(Atlantis, ?x)")[0].entity

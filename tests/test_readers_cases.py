@@ -29,7 +29,7 @@ SHOWN = {
     "41": {"river": "river, upper"},
     "43": IDS | {"otter": "river otter", "heron": "grey heron", "trout": "brown trout"},
     "44": IDS | {"otter": "2", "trout": "brown trout"},
-    **dict.fromkeys(["09", "37", "38", "39"]),
+    **dict.fromkeys(["09", "37", "38", "39", "90", "93"]),
 }
 
 

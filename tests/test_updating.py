@@ -13,12 +13,13 @@ import torch
 from reference import random_model
 
 import qgraph
-from qgraph import DataError, KnowledgeGraph, Model, ModelError
+from qgraph import DataError, KnowledgeGraph, Model, ModelError, QueryError
 from qgraph.cli import main, updating
 from qgraph.io import storage
 from qgraph.methods import METHODS
 
 FORMAT_1 = Path(__file__).parent / "format-1"
+CASES = Path(__file__).parent / "cases"
 ATLANTIS = [("Atlantis", "borders", "Portugal"), ("Atlantis", "borders", "Spain")]
 
 
@@ -49,7 +50,8 @@ def test_any_series_of_updates_records_what_a_set_would(seed, tmp_path):
         remove = set(rng.sample(sorted(facts), 5)) - add
         before, names = recorded(model), model.vocabulary.entities.names
         newer = model.update(add=sorted(add), remove=sorted(remove))
-        assert recorded(model) == before and newer.vocabulary.entities.names[: len(names)] == names
+        kept = [name for name in names if name in newer.vocabulary.entities.ids]
+        assert recorded(model) == before and newer.vocabulary.entities.names[: len(kept)] == kept
         newer.save(tmp_path)
         model, facts = Model.load(tmp_path, "cpu"), facts - remove | add
         assert recorded(model) == facts
@@ -90,16 +92,120 @@ def test_added_facts_feed_the_paths_and_leave_far_answers_alone(countries):
         torch.testing.assert_close(after, before)
 
 
-def test_an_entity_without_facts_is_no_answer(countries):
+def test_an_entity_without_facts_leaves_and_may_come_back(countries, tmp_path):
     gone = [fact for fact in recorded(countries) if "Belgium" in fact]
     newer = countries.update(remove=gone)
-    belgium = newer.vocabulary.entities.find("Belgium")
-    assert newer.score("?x : borders(France, ?x)")[0, belgium] == 0
-    assert not newer.ask("?x : borders(Belgium, ?x)")
-    assert (
-        newer.predictor.entities[belgium].norm()
-        < 0.1 * countries.predictor.entities[belgium].norm()
-    )
+    newer.save(tmp_path)
+    newer, left = Model.load(tmp_path, "cpu"), recorded(countries).difference(gone)
+    assert recorded(newer) == left
+    others = {name for head, _, tail in left for name in (head, tail)}
+    assert {a.id for a in newer.ask("?x : not borders(?x, Euro)", top=None)} == others
+    assert newer.settings["update"]["removed_entities"] == 908 - len(others)
+    with pytest.raises(QueryError, match="unknown entity 'Belgium'"):
+        newer.ask("?x : borders(Belgium, ?x)")
+    far = sorted(others.difference(*gone))
+    assert torch.equal(newer.embeddings(far), countries.embeddings(far))
+    back = newer.update(add=gone)
+    assert recorded(back) == recorded(countries)
+    assert torch.equal(back.embeddings(far), countries.embeddings(far))
+
+
+def test_an_entity_leaves_a_model_around_your_own_predictor(model):
+    class Own(torch.nn.Module):
+        def forward(self, heads, relations):
+            return model.predictor(heads, relations)
+
+    newer = Model.from_predictor(Own(), model.graph)
+    for name in ("e1", "e4"):
+        newer = newer.update(remove=[fact for fact in recorded(newer) if name in fact])
+    kept, heads = [0, 2, 3, 5, 6], torch.arange(5)
+    assert newer.vocabulary.entities.names == [f"e{i}" for i in kept]
+    expected = model.predictor(torch.tensor(kept), heads)[:, kept]
+    assert torch.equal(newer.predictor(heads, heads), expected)
+    assert newer.score("?x : r0(e6, ?x)").shape == (1, 5)
+
+
+def test_an_entity_comes_back_with_its_label_and_kind(tmp_path):
+    (labels := tmp_path / "labels.csv").write_text("id,name,kind\nQ1,otter,Animal\nQ2,eel,Fish\n")
+    kg = KnowledgeGraph.load([("Q1", "eats", "Q2"), ("Q3", "eats", "Q2")], labels=labels)
+    qgraph.train(kg, dim=4, epochs=1).update(remove=[("otter", "eats", "eel")]).save(tmp_path)
+    without = Model.load(tmp_path, "cpu")
+    with pytest.raises(QueryError, match="unknown kind 'Animal'"):
+        without.ask("?x : Animal(?x)")
+    for spelling in ("Q1", "otter"):
+        back = without.update(add=[(spelling, "eats", "Q3")])
+        assert [(a.id, a.entity) for a in back.ask("?x : Animal(?x)")] == [("Q1", "otter")]
+    relabelled = back.update(add=[("Q1", "eats", "Q3")], labels={"Q1": "river otter"})
+    assert relabelled.ask("?x : Animal(?x)")[0].entity == "river otter"
+
+
+def test_the_facts_set_aside_for_validation_may_be_all_that_remain(model):
+    newer = model.update(remove=named(model.graph, model.graph.train))
+    assert recorded(newer) == set(named(model.graph, model.graph.valid))
+
+
+def test_a_folder_gives_its_validation_facts_and_not_its_test_facts(model, tmp_path, caplog):
+    splits = {
+        "train": [("a", "r0", "b"), ("b", "r0", "c")],
+        "valid": [("a", "r0", "c"), ("a", "r1", "e1"), ("d", "new", "e2")],
+        "test": [("c", "r0", "a"), ("z", "r0", "a")],
+    }
+    for split, facts in splits.items():
+        (tmp_path / f"{split}.tsv").write_text("\n".join(map("\t".join, facts)))
+    newer = model.update(add=tmp_path)
+    assert recorded(newer) - recorded(model) == {*splits["train"], *splits["valid"]}
+    assert "not added: 2 test facts" in caplog.text and newer.settings["update"]["skipped"] == 2
+    assert recorded(newer.update(remove=tmp_path)) == recorded(model)
+    assert "not removed: 2 test facts" in caplog.text
+    model.update(add=KnowledgeGraph.load(tmp_path))  # which has dropped them already
+    assert "not added: 2 valid facts with an entity or relation not in train" in caplog.text
+    model.save(tmp_path / "model")
+    assert run("update", tmp_path / "model", "--add", tmp_path) == 0
+    assert recorded(Model.load(tmp_path / "model")) == recorded(newer)
+
+
+def test_a_review_sheet_adds_its_accepted_rows(model, tmp_path, capsys):
+    model.save(tmp_path)
+    assert run("update", tmp_path, "--add", CASES / "93_reviewed.csv") == 0
+    accepted = {("otter", "eats", "frog"), ("heron", "lives_in", "marsh")}
+    assert recorded(newer := Model.load(tmp_path, "cpu")) - recorded(model) == accepted
+    assert "2 skipped" in capsys.readouterr().out
+    with pytest.raises(DataError, match="either its accepted or its rejected rows"):
+        newer.update(remove=CASES / "93_reviewed.csv")
+    sheet = [
+        ("head", "relation", "tail", "decision"),
+        ("e1", "r0", "e2", ""),
+        ("e2", "r0", "e1", "reject"),
+    ]
+    assert torch.equal(model.score_facts(sheet), model.score_facts([row[:3] for row in sheet]))
+
+
+@pytest.mark.parametrize(
+    ("text", "outcome"),
+    [
+        ("实体1,关系,实体2\n水獭,吃,鳟鱼", 1),
+        ("wer,wie,was\nPeru,borders,Mu", "may be a header"),
+        ("wer,wie,was\nPeru,likes,tea\nMu,borders,Ys", "may be a header"),
+        ("Peru,Mu,borders", "another order"),
+        ("Mu,likes,Ys", 1),
+        ("Mu,borders,Ys\nPeru,uses,Euro\nChile,uses,Euro", 3),
+        ("Spain,likes,paella\nPeru,uses,Euro\nChile,uses,Euro", 3),
+    ],
+)
+def test_the_models_names_tell_a_header_from_a_fact(countries, tmp_path, text, outcome):
+    (file := tmp_path / "new.csv").write_text(text, "utf-8")
+    if isinstance(outcome, str):
+        with pytest.raises(DataError, match=outcome):
+            countries.update(add=file)
+    else:
+        rows = {tuple(line.split(",")) for line in text.splitlines()[-outcome:]}
+        assert recorded(countries.update(add=file)) - recorded(countries) == rows
+
+
+def test_a_fact_in_the_models_names_is_no_header(model):
+    newer = model.update(add=[("source", "opposite", "target")], header=False)
+    again = newer.update(remove=[("source", "opposite", "target"), ("hot", "r0", "cold")])
+    assert recorded(again) == recorded(model)
 
 
 def test_a_new_relation_is_predicted_once_it_has_enough_facts(countries):

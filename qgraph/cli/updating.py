@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from qgraph.cli.common import Csv, Device, Json, log_comparison, one_format, write_csv
-from qgraph.cli.reading import Data, Reader, reads_graphs
+from qgraph.cli.reading import Data, Options, Reader, reads_graphs, takes_reading_options
 from qgraph.errors import QGraphError
 
 if TYPE_CHECKING:
@@ -44,9 +44,9 @@ def _rewrite(
     return model
 
 
-@reads_graphs
+@takes_reading_options
 def update(
-    read: Reader,
+    options: Options,
     model: Folder,
     add: Annotated[str | None, Option(metavar="FILE", help="Facts to record.")] = None,
     remove: Annotated[str | None, Option(metavar="FILE", help="Facts to take back.")] = None,
@@ -60,8 +60,8 @@ def update(
     if add is None and remove is None:
         raise QGraphError("give --add, --remove or both")
     one_format(as_json, as_csv)
-    facts = [None if source is None else read(source) for source in (add, remove)]
-    counts = _rewrite(model, out, overwrite, device, lambda m: m.update(*facts)).settings["update"]
+    newer = _rewrite(model, out, overwrite, device, lambda old: old.update(add, remove, **options))
+    counts = newer.settings["update"]
     if as_csv:
         write_csv([counts, counts.values()])
     elif as_json:

@@ -1,10 +1,11 @@
 """What a graph records besides its facts: typed literals, and the kinds of its entities."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from qgraph.errors import DataError
+from qgraph.kg.iris import ABSOLUTE, local_name
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -15,7 +16,8 @@ RDFS_LABEL = "http://www.w3.org/2000/01/rdf-schema#label"
 STRING, LANGUAGE_STRING, INTEGER = XSD + "string", RDF + "langString", XSD + "integer"
 
 COLUMNS = ("head", "relation", "text", "datatype", "language")
-KIND, EMBEDDED = "#kind", "#embedded"  # in the place of a relation, which is an absolute IRI
+# These stand in the place of a relation or a datatype, which is an absolute IRI.
+KIND, EMBEDDED, FORMER, LABEL = "#kind", "#embedded", "#former", "#label"
 
 Row = tuple[str, str, str, str, str]
 
@@ -53,11 +55,17 @@ def best_labels(rows: Iterable[Row]) -> dict[str, str]:
     return {head: text for _, text, head in sorted(found, reverse=True)}
 
 
+def _tuples(table: pa.Table) -> list[Row]:
+    return list(zip(*table.to_pydict().values(), strict=True))
+
+
 class Values:
     """Distinct rows of ``COLUMNS``. They hold names, so they outlive any change of the ids.
 
     A row says that ``head`` has a literal as its ``relation``. With the relation ``KIND``, ``text``
-    is a kind of the entity ``head``. With ``EMBEDDED``, that entity stands for the literal.
+    is a kind of the entity ``head``. With ``EMBEDDED``, that entity stands for the literal. With
+    ``FORMER``, ``head`` has lost its last fact, and ``text`` is kept for its return: ``datatype``
+    says whether it is a ``KIND`` or the ``LABEL``. Such rows are given only where asked for.
 
     Args:
         content: An Arrow table, or what :meth:`to_bytes` gave, which is unpacked on first use.
@@ -107,8 +115,8 @@ class Values:
 
     @cached_property
     def roles(self) -> tuple[str, ...]:
-        """The distinct entries of the column ``relation``."""
-        return tuple(sorted(self.table["relation"].unique().to_pylist()))
+        """The distinct entries of the column ``relation``, but for ``FORMER``."""
+        return tuple(sorted(set(self.table["relation"].unique().to_pylist()) - {FORMER}))
 
     @cached_property
     def relations(self) -> tuple[str, ...]:
@@ -117,18 +125,32 @@ class Values:
 
     def where(self, *relations: str) -> pa.Table:
         """The rows of some relations."""
-        import pyarrow.compute as pc
-
-        names = self.table["relation"]
-        wanted = names.unique().filter([r in relations for r in names.unique().to_pylist()])
-        return self.table.filter(pc.is_in(names, wanted))
+        return self.table.filter(self._among("relation", relations))
 
     def rows(self, *relations: str) -> list[Row]:
-        """The same as tuples. By default, all rows."""
+        """The same as tuples. By default, those of all :attr:`roles`."""
         if not self:
             return []
-        table = self.where(*relations) if relations else self.table
-        return list(zip(*table.to_pydict().values(), strict=True))
+        return _tuples(self.where(*relations or self.roles))
+
+    def about(self, heads: Collection[str]) -> list[Row]:
+        """The rows of some ``heads``, those of ``FORMER`` included."""
+        return _tuples(self.table.filter(self._among("head", heads))) if self and heads else []
+
+    def _among(self, column: str, texts: Collection[str]) -> pa.ChunkedArray:
+        import pyarrow as pa
+        import pyarrow.compute as pc
+
+        return pc.is_in(self.table[column], pa.array(texts, pa.large_string()))
+
+    def subjects(self) -> list[str]:
+        """The distinct heads that have literals."""
+        return self.where(*self.relations)["head"].unique().to_pylist() if self.relations else []
+
+    def labels(self, names: Collection[str]) -> dict[str, str]:
+        """What RDF shows for some resources: the ``rdfs:label``, or else an IRI's local name."""
+        local = {name: local_name(name) for name in names if ABSOLUTE.match(name)}
+        return local | best_labels(self.about(names))
 
     def counts(self) -> dict[str, int]:
         """How many ``values`` and how many distinct ``kinds`` there are, where there are any."""
@@ -138,15 +160,18 @@ class Values:
         found = {"values": len(self.where(*self.relations)), "kinds": kinds}
         return {what: count for what, count in found.items() if count}
 
-    def changed(self, add: Values | None = None, remove: Values | None = None) -> Values:
-        """With all rows of ``add``, and without the literals of ``remove``."""
-        gone = remove.rows(*remove.relations) if remove and remove.relations else []
-        if not gone and not (self and add):
-            return self or add or self
-        new = add.rows() if add else []
-        if both := len(set(new).intersection(gone)):
-            raise DataError(f"{both:,} values are both to be added and to be removed")
-        return Values.of({*self.rows(), *new}.difference(gone))
+    def changed(self, add: Collection[Row] = (), remove: Collection[Row] = ()) -> Values:
+        """With the rows of ``add``, and without those of ``remove``."""
+        if not (heads := {row[0] for row in (*add, *remove)}):
+            return self
+        touched = Values.of({*self.about(heads), *add}.difference(remove))
+        if not self:
+            return touched
+        import pyarrow as pa
+        import pyarrow.compute as pc
+
+        others = self.table.filter(pc.invert(self._among("head", heads)))
+        return Values(pa.concat_tables([others, touched.table]).sort_by("head"))
 
     def to_bytes(self) -> bytes:
         """A Parquet file."""

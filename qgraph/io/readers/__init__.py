@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +16,9 @@ from qgraph.io.readers.options import Options
 from qgraph.io.readers.pyg import read_pyg
 from qgraph.io.readers.triples import Triples
 from qgraph.kg.graph import KnowledgeGraph
+from qgraph.kg.matching import Known
 
-__all__ = ["read"]
+__all__ = ["read", "read_change"]
 
 
 def read(
@@ -35,9 +37,20 @@ def read(
     >>> read([("Ada", "knows", "Bob"), ("Bob", "knows", "Cy"), ("Ada", "knows", "Bob")])
     KnowledgeGraph(2 facts, 3 entities, 1 relations; skipped repeated facts: 1)
     """
-    options = Options.of(columns, header, separator, literals, encoding, sheet)
+    return _read(source, labels, Options.of(columns, header, separator, literals, encoding, sheet))
+
+
+def read_change(source: Any, known: Known, labels: Any = None, **options: Any) -> KnowledgeGraph:
+    """The same for facts that are to change a model.
+
+    Its ``known`` names help to tell a header from a fact, and no validation fact is left out.
+    """
+    return _read(source, labels, replace(Options.of(**options), known=known))
+
+
+def _read(source: Any, labels: Any, options: Options) -> KnowledgeGraph:
     try:
-        given = [] if labels is None else read_labels(labels, encoding)
+        given = [] if labels is None else read_labels(labels, options.encoding)
         if isinstance(source, str | os.PathLike):
             found, beside = _read_path(download.locate(os.fsdecode(source)), options)
             given = beside + given
@@ -49,7 +62,7 @@ def read(
         raise DataError(f"cannot read {error.filename or 'the data'}: {error}") from error
     if isinstance(found, KnowledgeGraph):
         return with_labels(found, given)
-    return with_labels(assemble(found), own_labels(list(found.values())) + given)
+    return with_labels(assemble(found, options.learned), own_labels(list(found.values())) + given)
 
 
 def _read_memory(source: Any, options: Options) -> KnowledgeGraph | dict[str, Triples]:

@@ -1,7 +1,9 @@
 """From names to ids: one vocabulary, and splits that are distinct and disjoint."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import reduce
+from operator import or_
 
 import numpy as np
 import pyarrow as pa
@@ -19,17 +21,17 @@ from qgraph.kg.values import EMBEDDED, Values, best_labels
 from qgraph.kg.vocabulary import Vocabulary
 
 
-def assemble(splits: Mapping[str, Triples]) -> KnowledgeGraph:
-    """The graph of ``splits``. Its vocabulary is that of ``train``, whatever the order of rows."""
+def assemble(splits: Mapping[str, Triples], learned: Sequence[str] = ("train",)) -> KnowledgeGraph:
+    """The graph of ``splits``, with the names of the ``learned`` ones in an order of its own."""
     skipped = sum((triples.skipped for triples in splits.values()), Counter[str]())
-    train = splits["train"]
-    if not len(train) and not train.values:
+    train, naming = splits["train"], [splits[split] for split in learned if split in splits]
+    if not any(len(triples) or triples.values for triples in naming):
         found = "".join(
             f"; skipped {what}: {count:,}" for what, count in train.skipped.items() if count
         )
         raise DataError(f"there are no facts in {train.origin}{found}")
-    heads, kinds, tails = (column.names for column in train.columns)
-    entities, relations = _sorted(pa.chunked_array([heads, tails]).unique()), _sorted(kinds)
+    entities = _sorted([column.names for triples in naming for column in triples.columns[::2]])
+    relations = _sorted([triples.columns[1].names for triples in naming])
     limits.check_ids(len(entities), len(relations))
 
     facts, earlier = {}, list[np.ndarray]()
@@ -47,7 +49,8 @@ def assemble(splits: Mapping[str, Triples]) -> KnowledgeGraph:
         earlier.append(keys[fresh])
         facts[split] = decode(torch.from_numpy(earlier[-1]), len(entities))
 
-    vocabulary = Vocabulary.of(entities.to_pylist(), relations.to_pylist(), train.default_labels)
+    labels = reduce(or_, (triples.default_labels for triples in naming))
+    vocabulary = Vocabulary.of(entities.to_pylist(), relations.to_pylist(), labels)
     headings = dict(zip(("head", "relation", "tail"), train.headings, strict=False))
     rows = [row for split in SPLITS[:2] if split in splits for row in splits[split].values]
     if "test" in splits:
@@ -66,8 +69,9 @@ def with_literals_embedded(kg: KnowledgeGraph) -> KnowledgeGraph:
     return assemble({"train": triples})
 
 
-def _sorted(names: pa.Array) -> pa.Array:
-    """By code point, or by value if all are numbers, so that ids from 0 up stay what they were."""
+def _sorted(parts: list[pa.Array]) -> pa.Array:
+    """The distinct names by code point, or by value if all are numbers, so that ids stay ids."""
+    names = pa.chunked_array(parts).unique()
     keys = {"name": names}
     if pc.all(pc.ascii_is_decimal(names)).as_py():
         keys = {"digits": pc.binary_length(names), **keys}

@@ -56,11 +56,13 @@ def read_delimited(
     columns = dict(zip(positions, _parse(content, layout, width, odd), strict=True))
     triples = gather(origin, first if layout.header else None, roles, columns.__getitem__)
     triples.skipped.update(odd.skipped, **{"lines above the table": len(layout.above)})
+    start = f"{path}, line {regular[0][0]}"
     if validate:
-        named = bool(layout.header) and wanted.is_header(first)
-        check_plausible(triples, named, f"{path}, line {regular[0][0]}")
-        if not layout.header and options.header is None:
-            check_first_row(triples, f"{path}, line {regular[0][0]}")
+        check_plausible(
+            triples, bool(layout.header) and wanted.is_header(first), start, wanted.known
+        )
+    if wanted.learned and not layout.header and options.header is None:
+        check_first_row(triples, start, wanted.known)
     return triples
 
 

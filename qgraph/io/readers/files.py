@@ -33,7 +33,7 @@ _SUFFIXES = (
 def read_triples(path: Path, options: Options, split: str = "train") -> Triples:
     """The facts of one file. Only a training split is large enough to be validated."""
     validate = split == "train" and not options.columns
-    return read_file(path, FactColumns(options.columns), options, split, validate)
+    return read_file(path, options.wanted(split), options, split, validate)
 
 
 def read_file(
@@ -55,7 +55,9 @@ def read_file(
     if markup.XML.match(content):
         content, kind = markup.plain_xml(content, path)
         if kind == "graphml":
-            return markup.read_graphml(content, path, FactColumns(wanted.chosen))
+            return markup.read_graphml(
+                content, path, FactColumns(wanted.chosen, reviewed=wanted.reviewed)
+            )
         syntax = "RDF_XML"
     elif records.is_json(content, suffix in _JSON):
         document = records.parse_json(content, str(path))

@@ -41,7 +41,9 @@ def read_frame(
     roles = wanted.roles(header, named, filled, peek, origin)
     triples = gather(origin, header if named else None, roles, column)
     if validate:
-        check_plausible(triples, named and wanted.is_header(header), f"{origin}, row 1")
+        check_plausible(
+            triples, named and wanted.is_header(header), f"{origin}, row 1", wanted.known
+        )
     return triples
 
 

@@ -1,4 +1,4 @@
-"""From a table's columns to facts: its false rows left out, and its own labels kept."""
+"""From a table's columns to facts: false and rejected rows left out, its own labels kept."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from qgraph.errors import DataError
-from qgraph.io.readers.headers import NO, YES, Roles, is_numbering
-from qgraph.io.readers.spellings import spell
+from qgraph.io.readers.headers import Roles, is_numbering
+from qgraph.io.readers.reviews import REJECTED_ROWS, UNDECIDED_ROWS, read_decisions
+from qgraph.io.readers.spellings import NO, YES, spell
 from qgraph.io.readers.triples import Column, Triples, show
 from qgraph.kg.values import KIND
 
@@ -26,10 +27,17 @@ def gather(
         _take_labels(triples, columns, roles, spell(header))
     for i, denies in roles.marks.items():
         name = header[i] if header is not None and not is_numbering(header) else None
-        whole = ~np.any([columns[at].equals("") for at in roles.main], 0)  # a total is no verdict
+        whole = _whole(columns, roles)
         false = np.zeros_like(whole)
         false[whole] = _false_rows(columns[i].take(whole), denies, name, origin)
         columns = _without(columns, false, triples, "rows marked false")
+    for i in roles.decisions:
+        whole = _whole(columns, roles)
+        rejected, undecided = np.zeros((2, len(whole)), bool)
+        heading = header[i] if header is not None and i < len(header) else i
+        rejected[whole], undecided[whole] = read_decisions(columns[i].take(whole), heading, origin)
+        columns = _without(columns, rejected, triples, REJECTED_ROWS)
+        columns = _without(columns, undecided[~rejected], triples, UNDECIDED_ROWS)
     triples.columns = [columns[i] for i in roles.main]
     for i, at in roles.kinds.items():
         for name, cell in zip(columns[i].cells(), columns[at].cells(), strict=True):
@@ -43,6 +51,11 @@ def gather(
         triples.columns = [Column.of(a.cells() + b.take(both).cells(), origin) for a, b in sides]
     triples.drop_empty()
     return triples
+
+
+def _whole(columns: dict[int, Column], roles: Roles) -> np.ndarray:
+    """``[rows]``: the rows that state a fact. What stands in a row of totals is no verdict."""
+    return ~np.any([columns[at].equals("") for at in roles.main], 0)
 
 
 def _without(

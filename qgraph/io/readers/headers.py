@@ -6,14 +6,13 @@ from dataclasses import dataclass, field
 
 from qgraph.errors import DataError
 from qgraph.io.readers import spellings
-from qgraph.io.readers.spellings import spell
+from qgraph.io.readers.reviews import find_decisions
+from qgraph.io.readers.spellings import NO, YES, spell
 from qgraph.io.readers.triples import show
+from qgraph.kg.matching import Known
 
 CHOOSE = "choose the head, relation and tail with the columns option, by name or position from 0"
 SAY_WHETHER = "Say whether it is with the header option: --header or --no-header"
-_ZEROS = r"([.,]0*)?(e[-+]?0+)?"
-YES = rf"\+?1{_ZEROS}|true|t|yes|y"
-NO = rf"(0|-1){_ZEROS}|false|f|no|n"
 _VERDICTS = f"{YES}|{NO}"
 _DIRECTIONS = "directed|undirected|mutual"
 _COLUMNS_SHOWN = 200
@@ -32,6 +31,7 @@ class Roles:
         direction: Gephi's column of Directed and Undirected.
         nodes: The name and the label in rows that describe an entity and not a fact.
         kinds: For some columns of names, the column that holds their kinds.
+        decisions: Columns in which a reviewer accepts or rejects each row.
     """
 
     main: list[int]
@@ -40,12 +40,13 @@ class Roles:
     direction: int | None = None
     nodes: Sequence[int] = ()
     kinds: dict[int, int] = field(default_factory=dict)
+    decisions: Sequence[int] = ()
 
     @property
     def positions(self) -> list[int]:
         """Every column that has to be read, once."""
         found = [*self.main, *self.labels.values(), *self.marks, self.direction, *self.nodes]
-        found += self.kinds.values()
+        found += [*self.kinds.values(), *self.decisions]
         return [i for i in dict.fromkeys(found) if i is not None]
 
 
@@ -80,9 +81,18 @@ def relation_columns(words: Sequence[str], peek: Peek, own: str = "") -> list[in
 
 @dataclass(frozen=True)
 class FactColumns:
-    """Finds head, relation and tail, as the user has ``chosen`` them or else by their names."""
+    """Finds head, relation and tail, as the user has ``chosen`` them or else by their names.
+
+    Attributes:
+        known: The names of the model that the table is to change, if there is one.
+        learned: Whether new names are taken from the table, so that a header would give some.
+        reviewed: Whether a column of decisions says which rows to read.
+    """
 
     chosen: Sequence[str | int] | None = None
+    known: Known | None = field(default=None, compare=False)
+    learned: bool = field(default=False, compare=False)
+    reviewed: bool = field(default=True, compare=False)
     count = 3
     needs = "a head, a relation and a tail"
 
@@ -108,6 +118,15 @@ class FactColumns:
         capitals = {cell[:1].isupper() for cell in row}
         return row[1] == "relationship" or (1 in spellings.relations(words) and len(capitals) > 1)
 
+    def is_known_fact(self, row: Sequence[str]) -> bool:
+        """Whether the model knows the row's relation and one of its ends."""
+        if self.known is None or len(row) != self.count:
+            return False
+        head, relation, tail = row
+        return relation in self.known.relations and any(
+            end in self.known.entities for end in (head, tail)
+        )
+
     def roles(
         self, first: Sequence[str], named: bool, filled: Sequence[int], peek: Peek, where: str
     ) -> Roles:
@@ -122,17 +141,21 @@ class FactColumns:
         if not named and len(free) == self.count + 1 and _only(peek(free[-1]), _VERDICTS):
             marks = {free[-1]: False}
         free = [i for i in free if i not in marks]
+        if len(free) > self.count:  # otherwise it is the relation that is called a decision
+            free = [i for i in free if not spellings.DECISIONS.fullmatch(words[i])]
         main = self._chosen(first, where) if self.chosen else _find(first, words, free, peek, where)
         others = [i for i in range(len(words)) if i not in main]
         labels = {i: at for i in main if (at := spellings.companion(words, i)) in others}
         kinds = (i for i in others if words[i] == "type" and _only(peek(i), _DIRECTIONS))
         nodes = _name_and_label([word * (i not in main) for i, word in enumerate(words)])
+        spare = [i for i in others if i not in marks and self.reviewed]
         return Roles(
             main,
             {i: at for i, at in labels.items() if at is not None},
             {i: denies for i, denies in marks.items() if i in others},
             next(kinds, None),
             nodes if len(nodes) == 2 and not all(peek(main[0])) else (),
+            decisions=find_decisions(first, words, spare, peek, where),
         )
 
     def _chosen(self, first: Sequence[str], where: str) -> list[int]:

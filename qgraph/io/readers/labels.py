@@ -15,7 +15,7 @@ from qgraph.io.readers.headers import LabelColumns
 from qgraph.io.readers.options import Options
 from qgraph.io.readers.triples import Triples
 from qgraph.kg.graph import KnowledgeGraph
-from qgraph.kg.values import Row, Values
+from qgraph.kg.values import Row
 from qgraph.kg.vocabulary import Names, Vocabulary
 
 log = logging.getLogger(__name__)
@@ -93,7 +93,7 @@ def with_labels(kg: KnowledgeGraph, sources: Sequence[Labels]) -> KnowledgeGraph
             log.warning("no label in %r matched a name in the graph", source.file)
     vocabulary = Vocabulary(*(Names(n.kind, n.names, labels[kind]) for kind, n in names.items()))
     counts = {"given": given, "matched": matched} if given or not kinds else kg.labels
-    values = kg.values.changed(Values.of(kinds))
+    values = kg.values.changed(kinds)
     return replace(kg, vocabulary=vocabulary, labels=counts, values=values)
 
 

@@ -168,7 +168,7 @@ def is_header_row(cells: list[str], body: list[list[str]], wanted: FactColumns, 
         columns = zip(*(row for row in body if len(row) == len(cells)), strict=True)
         return not cells[0] or any(not any(map(str.isdecimal, column)) for column in columns)
     others = {cell for row in body if row != cells for cell in row if cell}
-    if not wanted.may_be_header(cells) or others.intersection(cells):
+    if not wanted.may_be_header(cells) or others.intersection(cells) or wanted.is_known_fact(cells):
         return False
     if wanted.may_be_fact(cells):
         raise DataError(f"{where}: {show(cells)} may be a header. {SAY_WHETHER}")

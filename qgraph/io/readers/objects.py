@@ -1,6 +1,7 @@
 """Graphs held in memory. They are known by their attributes, so no library is imported here."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
@@ -17,7 +18,7 @@ from qgraph.io.readers.triples import Triples, show
 
 def read_object(source: Any, options: Options) -> Triples:
     """The triples of anything but a path or PyG data."""
-    wanted, validate = FactColumns(options.columns), not options.columns
+    wanted, validate = options.wanted(), not options.columns
     if hasattr(source, "is_multigraph"):
         return read_networkx(source, "the networkx graph", wanted)
     if hasattr(source, "iloc") and hasattr(source, "columns"):
@@ -77,7 +78,7 @@ def read_networkx(graph: Any, origin: str, wanted: FactColumns, keyed: bool = Tr
                 f"{show(names, len(names)) or 'none'}): call one 'relation', or pass "
                 "columns=('source', its name, 'target')"
             )
-        wanted = FactColumns(("source", 2 + found[0], "target"))
+        wanted = replace(wanted, chosen=("source", 2 + found[0], "target"))
     triples = read_frame(origin, ["source", "target", *names], column, wanted, validate)
     triples.skipped["entities without facts"] = sum(not degree for _, degree in graph.degree)
     triples.labels = node_labels(graph.nodes(data=True))

@@ -4,13 +4,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from qgraph.errors import DataError
+from qgraph.io.readers.headers import FactColumns
+from qgraph.kg.matching import Known
 
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 
 
 @dataclass(frozen=True)
 class Options:
-    """See :func:`qgraph.io.readers.read`. In ``columns`` a string is always a name."""
+    """See :func:`qgraph.io.readers.read`. In ``columns`` a string is always a name.
+
+    Attributes:
+        known, reviewed: As in :class:`FactColumns`. It is the calling code that sets these two.
+    """
 
     columns: tuple[str | int, ...] | None = None
     header: bool | None = None
@@ -18,6 +24,8 @@ class Options:
     literals: bool = False
     encoding: str | None = None
     sheet: str | None = None
+    known: Known | None = None
+    reviewed: bool = True
 
     @classmethod
     def of(
@@ -44,6 +52,15 @@ class Options:
             ) from error
         chosen = None if columns is None else _columns(columns)
         return cls(chosen, header, separator, literals, encoding, sheet)
+
+    @property
+    def learned(self) -> tuple[str, ...]:
+        """The splits that may bring new names. A model is changed by validation facts too."""
+        return ("train", "valid") if self.known else ("train",)
+
+    def wanted(self, split: str = "train") -> FactColumns:
+        """The columns to look for in the table of ``split``."""
+        return FactColumns(self.columns, self.known, split in self.learned, self.reviewed)
 
     def refuse(self, source: str, *names: str) -> None:
         """Raise if any option in ``names`` is set, since it would do nothing to ``source``."""

@@ -1,6 +1,7 @@
 """Facts about known names, row by row: none is sorted, merged or left out."""
 
 import os
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -43,6 +44,7 @@ def read_in_order(source: Any, names: Vocabulary, **options: Any) -> Tensor:
         columns = [(entities, heads), (kinds, relations // 2), (entities, tails)]
     else:
         chosen = Options.of(**{k: v for k, v in options.items() if k != "labels"})
+        chosen = replace(chosen, reviewed=False)  # a row is scored whatever was decided about it
         try:
             triples = read_triples(path, chosen) if path else read_object(source, chosen)
         except OSError as error:

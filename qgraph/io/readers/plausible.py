@@ -1,6 +1,7 @@
 """Tells three columns that are not head, relation and tail from three that are."""
 
 import re
+from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -8,41 +9,97 @@ import pyarrow.compute as pc
 
 from qgraph.errors import DataError
 from qgraph.io.readers.headers import CHOOSE, SAY_WHETHER
-from qgraph.io.readers.triples import Triples, show
+from qgraph.io.readers.spellings import FOREIGN_RELATIONS, ends, spell
+from qgraph.io.readers.triples import Column, Triples, show
+from qgraph.kg.matching import Known
 
 _INTEGER = r"^\d+$"
 _FRACTION = r"^[-+]?(\d*[.,]\d+([eE][-+]?\d+)?|\d+[eE]-\d+)$"
 _NUMBER = rf"{_FRACTION}|^[-+]?\d+$"
-_WORDS = r"[^\W\d][\w .-]*"
+_WORDS = r"[^\W\d][^:/]*"
 _MANY = 1000  # relations: few real graphs have more, and those have far more entities still
 _SEVERAL = 20  # relations or rows: below this, counts say nothing
 
 
-def check_plausible(triples: Triples, named: bool, where: str) -> None:
+def check_plausible(triples: Triples, named: bool, where: str, known: Known | None) -> None:
     """Refuse an unlikely graph. A header that ``named`` the roles is trusted further."""
-    if len(triples) and (cause := _doubt(triples, named)):
+    cause = _doubt(triples, named) if len(triples) else None
+    if known and not named and _misordered(triples, known):
+        cause = "by the model's names, the columns are in another order"
+    if cause:
         raise DataError(
             f"{where}: {show(triples.first())} is probably not a head, a relation and a tail: "
             f"{cause}. To read it anyway, or in another order, {CHOOSE}"
         )
 
 
-def check_first_row(triples: Triples, where: str) -> None:
+def check_first_row(triples: Triples, where: str, known: Known | None, least: int = 1) -> None:
     """Refuse to guess about a first row that stands out as a header in unknown words would.
 
-    It is plain words that occur nowhere else, in a table where few relations occur only once.
+    It is plain words that occur nowhere else, and the model, if its names are ``known``, lacks its
+    relation. That it stands out counts only above at ``least`` so many rows.
     """
-    if len(triples) < _SEVERAL or not all(re.fullmatch(_WORDS, c) for c in triples.first()):
+    if not len(triples) or not all(re.fullmatch(_WORDS, cell) for cell in triples.first()):
         return
-    (heads, relations, tails), (head, _, tail) = triples.columns, triples.first()
-    once = np.bincount(relations.codes) == 1
-    if not once[relations.codes[0]] or once.sum() > max(len(triples) / 100, 1):
+    (heads, relations, tails), (head, relation, tail) = triples.columns, triples.first()
+    if relations.equals(relation)[1:].any() or (known and relation in known.relations):
         return
-    if not any(side.equals(name)[1:].any() for side in (heads, tails) for name in (head, tail)):
+    if any(side.equals(end)[1:].any() for side in (heads, tails) for end in (head, tail)):
+        return
+    below = [column.take(np.arange(1, len(triples))) for column in triples.columns]
+    first = f"{where}: {show(triples.first())}"
+    if len(triples) > 1 and all(_share(column.names, _NUMBER) == 1 for column in below):
         raise DataError(
-            f"{where}: {show(triples.first())} may be a header, as none of these names occurs "
-            f"again. {SAY_WHETHER}"
+            f"{first} is a header, as it has words above columns of numbers, and it calls no "
+            f"column a relation. If the rows are triples, turn the header option on, and {CHOOSE}"
         )
+    if spell([relation])[0] in FOREIGN_RELATIONS.split():
+        raise DataError(f"{first} may be a header, as {relation!r} means relation. {SAY_WHETHER}")
+    if len(triples) > least and _stands_out(triples, below, known):
+        raise DataError(
+            f"{first} may be a header, as none of these names occurs again. {SAY_WHETHER}"
+        )
+
+
+def _stands_out(triples: Triples, below: list[Column], known: Known | None) -> bool:
+    """Whether it is unusual, for the columns ``below``, that the first row shares no name."""
+    first, once = triples.first(), np.bincount(triples.columns[1].codes) == 1
+    if len(triples) >= _SEVERAL and once.sum() <= max(len(triples) / 100, 1):
+        return True
+    if (known and known.has_part_of(first)) or any(map(_has_sibling, first, below, strict=True)):
+        return False
+    has_digits = re.search(r"\d", "".join(first))
+    above_ids = not has_digits and all(_share(side.names, r"\d") == 1 for side in below[::2])
+    if above_ids or ends(spell(first)):
+        return True
+    return all(known and known.has_part_of(fact) for fact in _lone_facts(below))
+
+
+def _lone_facts(columns: list[Column]) -> Iterator[tuple[str, ...]]:
+    """The rows that share neither their relation nor an entity with another."""
+    heads, relations, tails = columns
+    entities = pa.chunked_array([heads.names, tails.names]).unique()
+    ids = np.stack([heads.ids(entities), tails.ids(entities)])  # [2, rows]
+    lone = (np.bincount(ids.flatten())[ids] == 1).all(0)
+    lone &= np.bincount(relations.codes)[relations.codes] == 1
+    return zip(*(column.take(lone).cells() for column in columns), strict=True)
+
+
+def _has_sibling(name: str, column: Column) -> bool:
+    """Whether a name in ``column`` differs from ``name`` by a number alone, as e2 does from e1."""
+    stems = pc.replace_substring_regex(column.names, r"\d+", "0")
+    return stems.index(re.sub(r"\d+", "0", name)).as_py() >= 0
+
+
+def _misordered(triples: Triples, known: Known) -> bool:
+    """Whether the model has as relations the names of another column, and none of the second."""
+    heads, relations, tails = (c.names[:_SEVERAL].to_pylist() for c in triples.columns)
+    if any(name in known.relations for name in relations):
+        return False
+    return any(
+        all(name in known.relations and name not in known.entities for name in side)
+        for side in (heads, tails)
+    )
 
 
 def _doubt(triples: Triples, named: bool) -> str | None:

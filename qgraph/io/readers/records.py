@@ -17,6 +17,7 @@ from qgraph.io.readers.triples import Column, Triples, show
 _OPENING = re.compile(rb'\s*(\{\s*["}]|\[\s*(\]\s*\Z|["{]|\[\s*["\d]|\d+\s*,.*\]\s*$))', re.M)
 _REMARKS = re.compile(rb"^[ \t]*(#|//|```).*", re.M)  # no line of valid JSON starts so
 _SPACE = re.compile(r"\s*")
+_TYPED_ROWS = 5  # so few are typed into a program, often on several subjects and with no header
 _FACT_KEYS = ("triples", "facts", "edges", "links", "relationships")
 
 
@@ -155,6 +156,6 @@ def read_rows(
         )
         rows = rows[named:]
     triples = read_frame(origin, first, lambda i: [row[i] for row in rows], wanted, validate, named)
-    if validate and not named and header is None:
-        check_first_row(triples, f"{origin}, row 1")
+    if wanted.learned and not named and header is None:
+        check_first_row(triples, f"{origin}, row 1", wanted.known, least=_TYPED_ROWS)
     return triples

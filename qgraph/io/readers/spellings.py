@@ -3,18 +3,26 @@
 import re
 from collections.abc import Sequence
 
+# The word for a relation in other languages. It ranks last, as an English name beside it is meant.
+FOREIGN_RELATIONS = (
+    "beziehung prädikat relación relacion predicado prédicat relação relazione predicato relatie "
+    "relacja отношение связь предикат 关系 關係 谓语 関係 述語 관계"
+)
 # A head and its tail. Beside src and dst, a lone `source` says where the fact came from.
 _ENDS = (
     "head/tail subject/object subj/obj sub/obj startid/endid startnode/endnode",
     "source/target source/destination source/dest src/dst src/dest src/tgt from/to "
     "node1/node2 entity1/entity2",
-    "start/end h/t s/o x/y",  # with these rank gene_a/gene_b, and a head with another's tail
+    # With these rank gene_a/gene_b, and a head with another's tail.
+    "start/end h/t s/o x/y subjekt/objekt sujet/objet sujeto/objeto sujeito/objeto "
+    "soggetto/oggetto субъект/объект 头实体/尾实体 主语/宾语 主語/目的語",
 )
 _RELATIONS = (
     "relation predicate relationship",
     "rel pred property interaction metaedge verb edgetype edgelabel edgename linktype",
     "type label",
     "edge link r p",
+    FOREIGN_RELATIONS,
 )
 # What may follow a spelling. An index is unique in its table, while an id may not be.
 _ENDINGS = ("", "type", "index idx", "id uid key uri iri curie", "name", "label")
@@ -34,8 +42,14 @@ KINDS = [
     for whose in ("", "node", "entity")
 ]
 KEYS = ("id", "identifier", "qid", "mid", "iri", "uri", "key", "entity", "node", "name")
+_ZEROS = r"([.,]0*)?(e[-+]?0+)?"
+YES = rf"\+?1{_ZEROS}|true|t|yes|y"
+NO = rf"(0|-1){_ZEROS}|false|f|no|n"
 TRUTHS = re.compile("label|y|holds|exists|(ground)?truth(value)?|(is)?(true|correct)|isvalid")
 DENIALS = re.compile("(is)?(negated|false)|negation|isnegative")
+DECISIONS = re.compile("(review(er)?|final)?(decision|verdict)")
+# These hold decisions only if their cells say so: a review may be a text, and a judgement a date.
+REVIEWS = re.compile("review(status|result|outcome)?|judge?ment|(is)?accept(ed)?")
 NO_RELATIONS = re.compile(
     r"weight|score|value|count|distance|cost|confidence|probability|time|timestamp|date|year"
     r"|(edge|link|row)?(id|index)|unnamed\d+"

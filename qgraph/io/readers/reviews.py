@@ -1,0 +1,57 @@
+"""Review sheets: tables with a column of decisions, where only an accepted row is a fact."""
+
+import re
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from qgraph.errors import DataError
+from qgraph.io.readers import spellings
+from qgraph.io.readers.spellings import NO, YES
+from qgraph.io.readers.triples import Column, show
+
+REJECTED_ROWS, UNDECIDED_ROWS = "rows marked rejected", "rows without a decision"
+_ACCEPT, _REJECT, _UNDECIDED = "accept(ed)?|approved?", "reject(ed)?", "|pending|undecided"
+
+
+def find_decisions(
+    first: Sequence[str],
+    words: Sequence[str],
+    spare: Sequence[int],
+    peek: Callable[[int], list[str]],
+    where: str,
+) -> list[int]:
+    """Which of the ``spare`` columns hold decisions, given the ``words`` that head the table."""
+
+    def holds(column: int, some: str, others: str) -> bool:
+        cells = {cell.lower() for cell in peek(column)}
+        rest = [cell for cell in cells if not re.fullmatch(some, cell)]
+        return len(rest) < len(cells) and all(re.fullmatch(others, cell) for cell in rest)
+
+    found = []
+    for i in spare:
+        if spellings.DECISIONS.fullmatch(words[i]):
+            found.append(i)
+        elif spellings.REVIEWS.fullmatch(words[i]):
+            found += [i] * holds(i, f"{_ACCEPT}|{_REJECT}|{YES}|{NO}", _UNDECIDED)
+        elif not any(words):
+            found += [i] * holds(i, f"{_ACCEPT}|{_REJECT}", _UNDECIDED)
+        elif holds(i, _REJECT, f"{_ACCEPT}|{_UNDECIDED}"):  # it may be a paper that was rejected
+            raise DataError(
+                f"{where}: the column {show(first[i : i + 1])} marks rows as rejected. If only "
+                "the accepted rows are facts, name it 'decision'. If all are, take the column out"
+            )
+    return found
+
+
+def read_decisions(column: Column, name: str | int, origin: str) -> tuple[np.ndarray, np.ndarray]:
+    """Which rows are rejected, and which have no decision yet, both ``[rows]``."""
+    accepted, rejected = column.matches(f"{_ACCEPT}|{YES}"), column.matches(f"{_REJECT}|{NO}")
+    undecided = column.matches(_UNDECIDED)
+    if (odd := ~(accepted | rejected | undecided)).any():
+        raise DataError(
+            f"{origin}: the column {name!r} says which rows are facts, but it holds "
+            f"{show(column.take(odd).names[:3].to_pylist())}: write accept or reject there, or "
+            "leave the cell empty. If it means something else, rename the column"
+        )
+    return rejected, undecided
