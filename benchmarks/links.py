@@ -25,11 +25,11 @@ from torch import Tensor
 import qgraph
 from qgraph import KnowledgeGraph, Model
 from qgraph.evidence.facts import Facts
+from qgraph.evidence.shown import score_edges
 from qgraph.evidence.source import Given
 from qgraph.kg.index import FactIndex, encode, with_inverses
 from qgraph.kg.matching import translate
 from qgraph.metrics.links import LinkRanker, link_scorers
-from qgraph.survey.missing import score_edges
 from qgraph.tensors import block_rows, spans
 
 Row = dict[str, Any]

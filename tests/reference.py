@@ -53,6 +53,14 @@ def adjacency(model):
     return table
 
 
+def both_ends(model, relation):
+    """``[2, heads, tails]``: each edge's score in the row of its head, and in that of its tail."""
+    names = model.vocabulary.entities.names
+    from_head = model.score([f'?x : {relation}("{name}", ?x)' for name in names])
+    from_tail = model.score([f'?x : {relation}(?x, "{name}")' for name in names])
+    return torch.stack([from_head, from_tail.T])
+
+
 def variables(formula):
     return [t for atom in atoms(formula) for t in (atom.head, atom.tail) if isinstance(t, Var)]
 

@@ -1,9 +1,18 @@
 """Known answers, and witnesses whose scores combine to the answer's."""
 
-from functools import reduce
+from functools import cache, reduce
 
 import pytest
-from reference import LOGICS, adjacency, admissible_query, any_query, queries, tree_query
+from reference import (
+    LOGICS,
+    adjacency,
+    admissible_query,
+    any_query,
+    atoms,
+    both_ends,
+    queries,
+    tree_query,
+)
 
 import qgraph
 from qgraph.engine import traversal
@@ -24,6 +33,13 @@ def recompute(node, edges, t_norm, strictness):
     return reduce(both, values, 1.0) if node["op"] == "and" else reduce(either, values)
 
 
+@cache
+def widest_gap(model):
+    """The most by which an edge scores differently from its two ends."""
+    relations = model.vocabulary.relations.names
+    return max(float(both_ends(model, r).diff(dim=0).abs().max()) for r in relations)
+
+
 def check_witnesses(model, query, method, t_norm="product", **options):
     if method != "exact":
         options |= {"t_norm": t_norm, "strictness": 2}
@@ -37,7 +53,10 @@ def check_witnesses(model, query, method, t_norm="product", **options):
         assert {f"e{i}" for i in shown} == known | {
             f"e{i}" for i in scores.nonzero()[:, 0].tolist()
         }
-        assert list(shown.values()) == pytest.approx(scores[list(shown)].tolist(), abs=1e-5)
+        # An edge is shown as its stronger end has it, and a negation may double the difference.
+        slack = 2 * len([*atoms(query.body)]) * widest_gap(model) if method == "propagate" else 0
+        expected = scores[list(shown)].tolist()
+        assert list(shown.values()) == pytest.approx(expected, abs=1e-5 + slack)
     assert list(answers) == sorted(answers, key=lambda a: (not a.known, -a.score))
     for answer in answers:
         if answer.score > 1e-5:

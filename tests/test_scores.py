@@ -7,7 +7,7 @@ from pathlib import Path
 import networkx as nx
 import pytest
 import torch
-from reference import random_model
+from reference import both_ends, random_model
 
 import qgraph
 from qgraph import KnowledgeGraph
@@ -73,24 +73,21 @@ def test_a_relation_or_graph_that_can_spare_no_fact_is_named(caplog):
     assert "no fact can be held out" in caplog.text
 
 
-def instances(model, relation):
-    """``[heads, tails]``."""
-    return model.score([f'?x : {relation}("{e}", ?x)' for e in model.vocabulary.entities.names])
-
-
 @pytest.mark.parametrize("scores", [None, 8 * 908], ids=["whole beam", "refined"])
 def test_an_existential_scores_no_lower_than_its_best_instance(countries, monkeypatch, scores):
     if scores:  # as on a large graph
         monkeypatch.setattr(traversal, "ASKING_SCORES", scores)
-    best, ids = instances(countries, "city_in").amax(0), countries.vocabulary.entities.ids
-    europe = countries.score("?x : in_continent(?x, Europe)")[0]
+    instances, ids = both_ends(countries, "city_in"), countries.vocabulary.entities.ids
+    best = instances.amax((0, 1))
+    europe = both_ends(countries, "in_continent")[:, :, ids["Europe"]]
     for answer in countries.ask("?x : city_in(?y, ?x)", new=True):
         assert answer.score == pytest.approx(float(best[ids[answer.id]]), rel=1e-3)
     query = "?x : in_continent(?x, Europe) and not city_in(?y, ?x)"
-    expected = europe * (1 - best) ** 8
+    expected = europe.amax(0) * (1 - best) ** 8
     for answer in countries.ask(query):
         assert answer.score == pytest.approx(float(expected[ids[answer.id]]), rel=1e-2, abs=1e-7)
-    torch.testing.assert_close(countries.score(query)[0], expected, atol=1e-4, rtol=1e-2)
+    in_rows = europe[1] * (1 - instances[0].amax(0)) ** 8
+    torch.testing.assert_close(countries.score(query)[0], in_rows, atol=1e-4, rtol=1e-2)
 
 
 def test_bindings_past_the_allowance_are_scored_beneath_a_negation(monkeypatch):
@@ -121,7 +118,7 @@ def test_a_handful_of_facts_make_no_confident_rule():
     model = qgraph.train(
         KnowledgeGraph(kg.vocabulary, kg.train, torch.cat([kg.valid, lucky])), **QUICK
     )
-    loops = instances(model, "director").diagonal()[[ids[f"film{i}"] for i in range(2, 17)]]
+    loops = both_ends(model, "director")[0].diagonal()[[ids[f"film{i}"] for i in range(2, 17)]]
     assert loops.max() < 0.3
 
 

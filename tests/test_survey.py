@@ -8,7 +8,7 @@ import random
 import pandas as pd
 import pytest
 import torch
-from reference import random_model
+from reference import both_ends, random_model
 
 import qgraph
 from qgraph import DataError, KnowledgeGraph, Model, QueryError
@@ -20,13 +20,12 @@ from qgraph.survey import doubtful
 
 
 def every_edge(model):
-    """By (head, relation, tail)."""
+    """The higher score of each edge's two ends, by (head, relation, tail)."""
     entities, relations = model.vocabulary.entities.names, model.vocabulary.relations.names
-    rows = [(h, r) for h in entities for r in relations]
-    scores = model.score([f'?x : {r}("{h}", ?x)' for h, r in rows]).tolist()
     return {
-        (*row, t): s
-        for row, found in zip(rows, scores, strict=True)
+        (h, r, t): s
+        for r in relations
+        for h, found in zip(entities, both_ends(model, r).amax(0).tolist(), strict=True)
         for t, s in zip(entities, found, strict=True)
     }
 

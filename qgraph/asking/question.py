@@ -12,6 +12,7 @@ from qgraph.engine.boolean import Boolean
 from qgraph.engine.family import Family
 from qgraph.engine.plan import plan
 from qgraph.engine.proofs import Proofs, Prover
+from qgraph.engine.reconciliation import SPARE, Reconciliation
 from qgraph.errors import QueryError
 from qgraph.kg.vocabulary import Vocabulary
 from qgraph.methods.base import Method, Solution
@@ -56,8 +57,12 @@ def ask(
     known, notes = support > 0, []
 
     with method.solve(family, recorded) as solution:
-        best, scores = _settle(solution, support, top, new)
-        proofs = solution.prove(best) if count else {}
+        reconciliation = solution.reconciliation
+        best, scores = _settle(solution, support, top + SPARE * bool(reconciliation), new)
+        if reconciliation:
+            found, monotone = dict(zip(best, scores, strict=True)), Op.NOT not in shape.op_kind
+            best, scores = _reconciled(reconciliation, found, known, top, monotone)
+        proofs = (reconciliation or solution).prove(best) if count else {}
     if count and solution.note:
         notes.append(solution.note)
 
@@ -92,6 +97,27 @@ def _explained(
         answer._replace(witnesses=witnesses.get(e, ()), proof=extra[e][0] if e in extra else None)
         for e, answer in answers.items()
     ]
+
+
+def _reconciled(
+    reconciliation: Reconciliation,
+    scores: dict[int, float],
+    known: Tensor,
+    top: int,
+    monotone: bool,
+) -> tuple[list[int], list[float]]:
+    """The ``top`` of the answers in ``scores``, by the scores that their shown edges give them.
+
+    The ``known`` ones, a mask ``[entities]``, stay first. In a ``monotone`` query they score 1.
+    """
+    entities = list(scores)
+    split = int(known[entities].count_nonzero())
+    proved, others = entities[:split], entities[split:] if split < top else []
+    if doubtful := others if monotone else proved + others:
+        scores = scores | reconciliation.scores(doubtful)
+    others = [entity for entity in others if scores[entity] > 0]
+    best = [e for some in (proved, others) for e in sorted(some, key=lambda e: -scores[e])][:top]
+    return best, [scores[entity] for entity in best]
 
 
 def _settle(

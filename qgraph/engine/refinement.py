@@ -5,6 +5,8 @@ answer, one row in the other direction scores every binding. The best of those j
 the query runs again. So an answer's score is always that of edges which the search really took.
 """
 
+import copy
+
 import torch
 from torch import Tensor
 
@@ -20,21 +22,26 @@ _SLACK = 0.5  # and so one is tried if it comes to this share of the present sco
 
 
 class Refinement:
-    """Runs a ``family`` of one query within a frame of the traversal's scratch rows."""
+    """Runs a ``family`` of one query within a frame of the traversal's scratch rows.
+
+    ``count`` is the number of proofs for an answer. It has no part in any score.
+    """
 
     def __init__(self, traversal: Traversal, family: Family, count: int) -> None:
         self.search, self.family, self.count = traversal.keeping(), family, count
         self.found: dict[Step, Tensor] = {}
         self.search.found, self.start = self.found, traversal.scratch.used
-        self.prover = Prover(self.search, family, count)
+        self.prover = Prover(self.search, family, 1)
 
     @property
     def scores(self) -> Tensor:
         """``[entities]``."""
         return self.prover.value[0]
 
-    def prove(self, entities: list[int]) -> Proofs:
-        return self.prover.prove(entities)
+    def prove(self, entities: list[int], count: int | None = None) -> Proofs:
+        prover = copy.copy(self.prover)
+        prover.count = count or self.count
+        return prover.prove(entities)
 
     def improve(self, entities: list[int]) -> Tensor | None:
         """Look for better bindings for ``entities``, and give the new scores if there are any."""
@@ -47,7 +54,7 @@ class Refinement:
         for step, parts in self.fresh.items():
             self.found[step] = torch.cat([*parts, self.found.get(step, parts[0])]).unique()
         self.search.scratch.used = self.start
-        self.prover = Prover(self.search, self.family, self.count)
+        self.prover = Prover(self.search, self.family, 1)
         return self.scores
 
     def _add(self, step: Step, wanted: Tensor, tried: Tensor) -> None:

@@ -212,12 +212,18 @@ def _reach(
 ) -> int:
     """Write the (row, entity) that rules reach to ``ends``, with their ``sums``, and count them.
 
-    A row's tail is the only entity that is wanted, unless it is -1.
+    A row's tail is the only entity that is wanted, unless it is -1. Neighbouring rows that differ
+    only by their tails share one walk.
     """
     stops, mass, slot, count = state.stops, state.mass, state.slot, 0
+    reached, shares = 0, False
     for row in range(len(heads)):
-        tail, begin = tails[row], count
-        for stop in range(walk(graph, trie, heads[row], relations[row], hidden[row], tail, state)):
+        head, relation, tail, begin = heads[row], relations[row], tails[row], count
+        walked, shares = shares, row + 1 < len(heads) and not hidden.shape[1]
+        shares = shares and heads[row + 1] == head and relations[row + 1] == relation
+        if not walked:
+            reached = walk(graph, trie, head, relation, hidden[row], -1 if shares else tail, state)
+        for stop in range(reached):
             entity, rule = stops[stop, ENTITY], trie.rule[np.uint32(stops[stop, NODE])]
             if rule < 0 or (tail >= 0 and entity != tail):
                 continue

@@ -11,6 +11,7 @@ from torch import Tensor
 from qgraph.engine.family import Family, blocks, concatenate
 from qgraph.engine.plan import Step
 from qgraph.engine.proofs import Proofs, Prover
+from qgraph.engine.reconciliation import Reconciliation
 from qgraph.evidence.facts import Facts
 from qgraph.evidence.source import Clue
 from qgraph.query.group import Group
@@ -27,12 +28,14 @@ class Solution(NamedTuple):
         prove: Gives the proofs behind the scores of some entities.
         improve: Looks harder at some entities, and gives new scores if it changed any.
         note: What a reader of the proofs has to know.
+        reconciliation: Restates scores and proofs, where an edge is not shown as its row has it.
     """
 
     scores: Tensor
     prove: Callable[[list[int]], Proofs]
     improve: Callable[[list[int]], Tensor | None] = lambda entities: None
     note: str | None = None
+    reconciliation: Reconciliation | None = None
 
 
 @dataclass(eq=False)

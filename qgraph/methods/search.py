@@ -12,11 +12,12 @@ from qgraph.engine.boolean import Boolean
 from qgraph.engine.family import Family
 from qgraph.engine.plan import Kind, Step, plan
 from qgraph.engine.proofs import Prover
+from qgraph.engine.reconciliation import Reconciliation
 from qgraph.engine.refinement import Refinement
 from qgraph.engine.traversal import Traversal
 from qgraph.errors import ModelError, QGraphError, at_least, choose
-from qgraph.evidence.edges import CALIBRATIONS
-from qgraph.evidence.reasons import strongest_clues
+from qgraph.evidence.edges import CALIBRATIONS, LearnedEdges
+from qgraph.evidence.shown import ShownEdges
 from qgraph.evidence.source import Clue, Given
 from qgraph.methods.base import Method, Solution
 from qgraph.nn.logic import NORMALISATIONS, Logic
@@ -50,6 +51,10 @@ class Search(Method):
     Args:
         k: How many entities of each variable send along predicted edges.
         cache_mb: The bound on the memory of cached rows. By default 512, and more on a large GPU.
+
+    Attributes:
+        shown: Scores the edges that ``ask`` shows, or None if it shows them as their rows do. A
+            published rule and a user's own ``edge_scores`` are directed by their definition.
     """
 
     k: int = 8
@@ -62,6 +67,7 @@ class Search(Method):
         at_least(0, cache_mb=self.cache_mb)
         index = self.index
         score, width = self._writer(), index.num_entities
+        self.shown = ShownEdges(score) if isinstance(score, LearnedEdges) else None
 
         def fill(keys: Tensor, out: Tensor) -> None:
             score(keys % width, keys // width, out)
@@ -109,7 +115,8 @@ class Search(Method):
     def solve(self, family: Family, recorded: Prover) -> Iterator[Solution]:
         with self.traversal.scratch.frame():
             run = Refinement(self.traversal, family, recorded.count)
-            yield Solution(run.scores, run.prove, run.improve)
+            reconciliation = Reconciliation(run, self.shown) if self.shown else None
+            yield Solution(run.scores, run.prove, run.improve, reconciliation=reconciliation)
 
 
 @dataclass(eq=False)
@@ -158,14 +165,8 @@ class Propagate(Search):
         return Given(self.weights.predictor, self.facts)
 
     @property
-    def _calibrated(self) -> bool:
-        return self.calibration == "learned" and type(self).edge_scores is Search.edge_scores
-
-    @property
     def embeds(self) -> bool:
-        return not self._calibrated or self.weights.calibrator.scores is not None
+        return not self.shown or self.weights.calibrator.scores is not None
 
     def clues(self, edges: Tensor) -> list[list[Clue]]:
-        if not self._calibrated:
-            return super().clues(edges)
-        return strongest_clues(self.weights.calibrator, self.given, edges)
+        return self.shown.clues(edges) if self.shown else super().clues(edges)

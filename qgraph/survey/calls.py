@@ -16,10 +16,10 @@ from qgraph.evidence.edges import LearnedEdges
 from qgraph.evidence.embedding import Embedding
 from qgraph.evidence.facts import Facts
 from qgraph.evidence.reasons import likely_clues
+from qgraph.evidence.shown import ShownEdges
 from qgraph.evidence.source import Given
 from qgraph.kg.graph import KnowledgeGraph
 from qgraph.kg.holdout import missing_share
-from qgraph.kg.index import decode
 from qgraph.kg.vocabulary import Vocabulary
 from qgraph.methods.search import Propagate
 from qgraph.progress import progress_bar
@@ -63,8 +63,9 @@ class Survey:
             {2 * names.find(r) for r in ([relation] if isinstance(relation, str) else relation)}
         )
 
-    def _edges(self) -> LearnedEdges:
-        return LearnedEdges(self.weights.calibrator, Given(self.weights.predictor, self.facts))
+    def _edges(self) -> ShownEdges:
+        given = Given(self.weights.predictor, self.facts)
+        return ShownEdges(LearnedEdges(self.weights.calibrator, given))
 
     @no_autograd
     def score_facts(self, facts: Any, **options: Any) -> Tensor:
@@ -88,9 +89,8 @@ class Survey:
         """
         from qgraph.io.readers.ordered import read_in_order  # asking need not wait for Arrow
 
-        index = self.facts.index
-        edges = read_in_order(facts, self.graph.vocabulary, **options).to(index.device)
-        return missing.score_edges(self._edges(), edges, index.num_entities)
+        edges = read_in_order(facts, self.graph.vocabulary, **options)
+        return self._edges()(edges.to(self.facts.index.device))
 
     @no_autograd
     def suggest(
@@ -121,18 +121,13 @@ class Survey:
         (False, 'borders(X, Y) if borders(Y, X)')
         """
         at_least(1, top=top, rows=rows)
-        names, edges, relations = self.graph.vocabulary, self._edges(), self._relations(relation)
-        total, roles = len(relations) * names.num_entities, next(iter(edges.calibrator))
-        budget, top = (
-            rows or missing.default_rows(names.num_entities),
-            top or total * names.num_entities,
+        names, relations = self.graph.vocabulary, self._relations(relation)
+        total = len(relations) * names.num_entities
+        budget = rows or missing.default_rows(names.num_entities)
+        edges, scores, seen = missing.likeliest(
+            self._edges(), relations, top or total * names.num_entities, budget, progress
         )
-        keys, scores, seen = missing.likeliest(
-            edges, roles, edges.given, relations, top, budget, progress
-        )
-        found = list(
-            zip(map(tuple, decode(keys, names.num_entities).tolist()), scores.tolist(), strict=True)
-        )
+        found = list(zip(map(tuple, edges.tolist()), scores.tolist(), strict=True))
         why = reasons_for(dict(found[:EXPLAINED]), Propagate(self.weights, self.facts), names)
         items = tuple(
             to_edge(fact, names, score, False, why.get(fact, ())) for fact, score in found

@@ -5,7 +5,9 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from qgraph.evidence.shown import ShownEdges, as_recorded
 from qgraph.evidence.source import Given, Source
+from qgraph.kg.index import decode, encode
 from qgraph.progress import progress_bar
 from qgraph.tensors import block_rows, largest
 
@@ -15,28 +17,12 @@ Rows = Callable[[Tensor, Tensor, Tensor], object]
 _ROWS, _SCORES = 100_000, 2**31  # the search looks at no more by default,
 _LEAST_ROWS = 2**13  # unless that is under this many rows
 _BLOCK = 128
+_SPARE = 256  # candidates beyond twice the top, which may enter it by their other end
 
 
 def default_rows(num_entities: int) -> int:
     """How many rows of a head and a relation are scored unless the caller says otherwise."""
     return max(min(_ROWS, _SCORES // num_entities), _LEAST_ROWS)
-
-
-def score_edges(rows: Rows, edges: Tensor, num_entities: int) -> Tensor:
-    """``[n]``: the scores of ``edges`` ``[n, 3]``, with one row for each head and relation."""
-    keys, order = (edges[:, 1] * num_entities + edges[:, 0]).sort()
-    pairs, row, counts = keys.unique_consecutive(return_inverse=True, return_counts=True)
-    size, scores = (
-        block_rows(num_entities, edges.device),
-        torch.empty(len(edges), device=edges.device),
-    )
-    out, first = scores.new_empty(min(size, len(pairs)), num_entities), 0
-    for start in range(0, len(pairs), size):
-        block = pairs[start : start + size]
-        rows(block % num_entities, block // num_entities, out[: len(block)])
-        own = slice(first, first := first + int(counts[start : start + size].sum()))
-        scores[order[own]] = out[row[own] - start, edges[order[own], 2]]
-    return scores
 
 
 def _queues(roles: Source, given: Given, relations: list[int], most: int) -> list[Tensor]:
@@ -84,7 +70,7 @@ class _Best:
         return torch.cat(peaks)
 
 
-def likeliest(
+def _search(
     rows: Rows,
     roles: Source,
     given: Given,
@@ -122,3 +108,24 @@ def likeliest(
             seen += len(keys)
             bar.update(len(keys))
     return best.keys, best.scores, seen
+
+
+def likeliest(
+    shown: ShownEdges, relations: list[int], top: int, budget: int, progress: bool
+) -> tuple[Tensor, Tensor, int]:
+    """The ``top`` edges ``[n, 3]`` by their ``shown`` scores, those, and how many rows were seen.
+
+    A search of all rows also reads those of the tails, so that it misses no edge that only its
+    tail speaks for. A partial one spends its ``budget`` on heads, and takes more candidates.
+    """
+    width, roles = shown.index.num_entities, next(iter(shown.calibrator))
+    total = len(relations) * width
+    if total <= budget and top < total * width:
+        relations, budget = [*relations, *(relation ^ 1 for relation in relations)], 2 * total
+    keys, _, seen = _search(
+        shown.rows, roles, shown.given, relations, 2 * top + _SPARE, budget, progress
+    )
+    edges = decode(encode(as_recorded(decode(keys, width)), width).unique(), width)
+    scores, order = shown(edges).sort(descending=True, stable=True)
+    possible = scores[:top] > 0
+    return edges[order[:top][possible]], scores[:top][possible], min(seen, total)
