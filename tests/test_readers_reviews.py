@@ -24,6 +24,7 @@ BODY = "otter,eats,trout\nheron,eats,trout\ntrout,lives_in,river\n"
         {"accept": "TRUE", "reject": "FALSE", "decision": "accepted"},
         {"decision": "review_status", "accept": "approved", "river,": "river,pending"},
         {"head,relation,tail": "source,how,target"},
+        {"head,relation,tail": "who,how,what"},
     ],
 )
 @pytest.mark.parametrize("options", [{}, {"columns": "0,1,2"}])
@@ -52,7 +53,9 @@ def test_a_model_is_not_trained_on_rejected_rows():
     ("text", "message"),
     [
         (SHEET.replace("reject", "maybe"), "'decision' says which rows are facts.*'maybe'"),
-        (SHEET.replace("decision", "status"), "'status' marks rows as rejected"),
+        (SHEET.replace("decision", "status"), "'status' accepts or rejects"),
+        (SHEET.replace("decision", "review").replace("river,", "river,?"), r"holds '\?'"),
+        (SHEET.replace("decision", "todo").replace("reject", ""), "'todo' accepts or rejects"),
         (SHEET.replace("accept", ""), "no facts.*rows without a decision: 3"),
     ],
 )

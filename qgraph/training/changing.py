@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -120,12 +121,12 @@ class _Labeller(NamedTuple):
 
 def _keys(facts: list[Statement], names: Vocabulary) -> tuple[Tensor, int]:
     """The distinct ``facts`` that ``names`` can spell, encoded, and how many they cannot."""
-    if not facts:
-        return torch.empty(0, dtype=torch.long), 0
     entities, relations = names.entities.ids, names.relations.ids
-    ids = torch.tensor(
-        [(entities.get(h, -1), 2 * relations.get(r, -1), entities.get(t, -1)) for h, r, t in facts]
+    heads, kinds, tails = (
+        np.array([known.get(fact[i], -1) for fact in facts], np.int64)
+        for i, known in enumerate((entities, relations, entities))
     )
+    ids = torch.from_numpy(np.stack([heads, 2 * kinds, tails], 1))
     spelt = (ids >= 0).all(1)
     return encode(ids[spelt], names.num_entities).unique(), int((~spelt).sum())
 

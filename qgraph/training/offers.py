@@ -106,11 +106,11 @@ def embedded_literals(values: Values) -> dict[str, Statement]:
 def _spelt(kg: KnowledgeGraph, facts: Tensor) -> list[Statement]:
     """``facts`` ``[n, 3]`` by name. One whose tail stands for a literal becomes a value."""
     entities, relations = kg.vocabulary.entities.names, kg.vocabulary.relations.names
-    literals = embedded_literals(kg.values)
-    return [
-        (entities[head], relations[relation // 2], *literals.get(entities[tail], [entities[tail]]))
-        for head, relation, tail in facts.tolist()
-    ]
+    rows = zip(*facts.T.tolist(), strict=True)
+    spelt: list[Statement] = [(entities[h], relations[r // 2], entities[t]) for h, r, t in rows]
+    if literals := embedded_literals(kg.values):
+        return [fact[:2] + literals.get(fact[2], fact[2:]) for fact in spelt]
+    return spelt
 
 
 def _divided(statements: list[Statement]) -> tuple[list[Statement], list[Statement]]:

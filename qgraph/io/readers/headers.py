@@ -108,7 +108,8 @@ class FactColumns:
         words = spell(row)
         ranks = [rank for rank, _ in spellings.relations(words).values()]
         plain = all(spellings.sides([word for word in words if not word[-1:].isdigit()]))
-        return plain or 0 in ranks or bool(ranks and spellings.ends(words))
+        reviewed = any(map(spellings.DECISIONS.fullmatch, words[self.count :]))
+        return plain or reviewed or 0 in ranks or bool(ranks and spellings.ends(words))
 
     def may_be_fact(self, row: Sequence[str]) -> bool:
         """Whether a possible header reads as well as a fact, like ``Ada, relationship, Bob``."""

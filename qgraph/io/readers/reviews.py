@@ -12,6 +12,7 @@ from qgraph.io.readers.triples import Column, show
 
 REJECTED_ROWS, UNDECIDED_ROWS = "rows marked rejected", "rows without a decision"
 _ACCEPT, _REJECT, _UNDECIDED = "accept(ed)?|approved?", "reject(ed)?", "|pending|undecided"
+_WORDS = f"{_ACCEPT}|{_REJECT}|{_UNDECIDED}"
 
 
 def find_decisions(
@@ -23,23 +24,24 @@ def find_decisions(
 ) -> list[int]:
     """Which of the ``spare`` columns hold decisions, given the ``words`` that head the table."""
 
-    def holds(column: int, some: str, others: str) -> bool:
-        cells = {cell.lower() for cell in peek(column)}
-        rest = [cell for cell in cells if not re.fullmatch(some, cell)]
-        return len(rest) < len(cells) and all(re.fullmatch(others, cell) for cell in rest)
+    def holds(column: int, telling: str, usual: str = _WORDS) -> bool:
+        """Whether some cell is ``telling``, and most are ``usual``. A few may be mistyped."""
+        cells = [cell.lower() for cell in peek(column) if cell]
+        found = [cell for cell in cells if re.fullmatch(usual, cell)]
+        return 2 * len(found) > len(cells) and any(re.fullmatch(telling, cell) for cell in found)
 
-    found = []
+    found, verdicts = [], f"{_WORDS}|{YES}|{NO}"
     for i in spare:
-        if spellings.DECISIONS.fullmatch(words[i]):
+        if (
+            spellings.DECISIONS.fullmatch(words[i])
+            or (spellings.REVIEWS.fullmatch(words[i]) and holds(i, verdicts, verdicts))
+            or (not any(words) and holds(i, f"{_ACCEPT}|{_REJECT}"))
+        ):
             found.append(i)
-        elif spellings.REVIEWS.fullmatch(words[i]):
-            found += [i] * holds(i, f"{_ACCEPT}|{_REJECT}|{YES}|{NO}", _UNDECIDED)
-        elif not any(words):
-            found += [i] * holds(i, f"{_ACCEPT}|{_REJECT}", _UNDECIDED)
-        elif holds(i, _REJECT, f"{_ACCEPT}|{_UNDECIDED}"):  # it may be a paper that was rejected
+        elif holds(i, f"accept|{_REJECT}"):  # it may be a paper that was rejected, not the row
             raise DataError(
-                f"{where}: the column {show(first[i : i + 1])} marks rows as rejected. If only "
-                "the accepted rows are facts, name it 'decision'. If all are, take the column out"
+                f"{where}: the column {show(first[i : i + 1])} accepts or rejects. If only the "
+                "accepted rows are facts, name it 'decision'. If all are, take the column out"
             )
     return found
 
