@@ -61,6 +61,11 @@ def both_ends(model, relation):
     return torch.stack([from_head, from_tail.T])
 
 
+def shown_scores(ends):
+    """The mean of two ``ends`` ``[2, ...]``, or 0 where one of them rules the edge out."""
+    return ends.mean(0) * (ends.amin(0) > 0)
+
+
 def variables(formula):
     return [t for atom in atoms(formula) for t in (atom.head, atom.tail) if isinstance(t, Var)]
 

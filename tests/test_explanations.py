@@ -53,8 +53,8 @@ def check_witnesses(model, query, method, t_norm="product", **options):
         assert {f"e{i}" for i in shown} == known | {
             f"e{i}" for i in scores.nonzero()[:, 0].tolist()
         }
-        # An edge is shown as its stronger end has it, and a negation may double the difference.
-        slack = 2 * len([*atoms(query.body)]) * widest_gap(model) if method == "propagate" else 0
+        # An edge is shown halfway to its other end, and a negation may double the difference.
+        slack = len([*atoms(query.body)]) * widest_gap(model) if method == "propagate" else 0
         expected = scores[list(shown)].tolist()
         assert list(shown.values()) == pytest.approx(expected, abs=1e-5 + slack)
     assert list(answers) == sorted(answers, key=lambda a: (not a.known, -a.score))

@@ -190,7 +190,7 @@ def predicted_edges(model, heads=8):
         ends = [f'"{names.entities.names[e]}"' for e in (head, tail)]
         for query in (f"?x : {name}({ends[0]}, ?x)", f"?x : {name}(?x, {ends[1]})"):
             for answer in model.ask(query, new=True, top=2, explain=True):
-                yield query, answer, answer.witness.edges[0]
+                yield answer.witness.edges[0]
 
 
 def test_each_reason_is_a_recorded_path_without_which_the_score_falls(countries):
@@ -199,7 +199,7 @@ def test_each_reason_is_a_recorded_path_without_which_the_score_falls(countries)
         (names.entities.names[h], names.relations.names[r // 2], names.entities.names[t]): i
         for i, (h, r, t) in enumerate(countries.graph.facts("valid").tolist())
     }
-    for query, answer, edge in predicted_edges(countries):
+    for edge in predicted_edges(countries):
         assert edge.reasons
         for reason in edge.reasons:
             path = [(f.head_id, f.relation, f.tail_id) for f in reason.facts]
@@ -212,17 +212,17 @@ def test_each_reason_is_a_recorded_path_without_which_the_score_falls(countries)
                 assert stop in (head, tail)
                 stop = tail if stop == head else head
             assert stop == edge.tail_id
-            assert score_without(countries, query, answer, [recorded[f] for f in path]) < edge.score
+            assert score_without(countries, edge, [recorded[f] for f in path]) < edge.score
             checked += 1
     assert checked > 20
 
 
-def score_without(model, query, answer, places):
+def score_without(model, edge, places):
     """The weights stay exactly as they are."""
     facts = model.graph.facts("valid")
     kept = torch.ones(len(facts), dtype=torch.bool).index_fill_(0, torch.tensor(places), False)
     without = Model(KnowledgeGraph(model.vocabulary, facts[kept]), model.weights, {})
-    return without.score(query)[0, model.vocabulary.entities.ids[answer.id]]
+    return without.score_facts([(edge.head_id, edge.relation, edge.tail_id)])
 
 
 def test_reasons_show_in_every_form(planted):

@@ -7,7 +7,7 @@ from pathlib import Path
 import networkx as nx
 import pytest
 import torch
-from reference import both_ends, random_model
+from reference import both_ends, random_model, shown_scores
 
 import qgraph
 from qgraph import KnowledgeGraph
@@ -78,12 +78,12 @@ def test_an_existential_scores_no_lower_than_its_best_instance(countries, monkey
     if scores:  # as on a large graph
         monkeypatch.setattr(traversal, "ASKING_SCORES", scores)
     instances, ids = both_ends(countries, "city_in"), countries.vocabulary.entities.ids
-    best = instances.amax((0, 1))
+    best = shown_scores(instances).amax(0)
     europe = both_ends(countries, "in_continent")[:, :, ids["Europe"]]
     for answer in countries.ask("?x : city_in(?y, ?x)", new=True):
         assert answer.score == pytest.approx(float(best[ids[answer.id]]), rel=1e-3)
     query = "?x : in_continent(?x, Europe) and not city_in(?y, ?x)"
-    expected = europe.amax(0) * (1 - best) ** 8
+    expected = shown_scores(europe) * (1 - best) ** 8
     for answer in countries.ask(query):
         assert answer.score == pytest.approx(float(expected[ids[answer.id]]), rel=1e-2, abs=1e-7)
     in_rows = europe[1] * (1 - instances[0].amax(0)) ** 8

@@ -8,7 +8,7 @@ import random
 import pandas as pd
 import pytest
 import torch
-from reference import both_ends, random_model
+from reference import both_ends, random_model, shown_scores
 
 import qgraph
 from qgraph import DataError, KnowledgeGraph, Model, QueryError
@@ -20,12 +20,12 @@ from qgraph.survey import doubtful
 
 
 def every_edge(model):
-    """The higher score of each edge's two ends, by (head, relation, tail)."""
+    """The mean of each edge's two ends, by (head, relation, tail)."""
     entities, relations = model.vocabulary.entities.names, model.vocabulary.relations.names
     return {
         (h, r, t): s
         for r in relations
-        for h, found in zip(entities, both_ends(model, r).amax(0).tolist(), strict=True)
+        for h, found in zip(entities, shown_scores(both_ends(model, r)).tolist(), strict=True)
         for t, s in zip(entities, found, strict=True)
     }
 

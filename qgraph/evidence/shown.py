@@ -46,7 +46,7 @@ def score_edges(rows: LearnedEdges, edges: Tensor, num_entities: int) -> Tensor:
 
 
 class ShownEdges:
-    """Scores edges by both of their ``rows``, so that an edge and its inverse score alike."""
+    """Scores an edge by the mean of its two ``rows``, so that it and its inverse score alike."""
 
     def __init__(self, rows: LearnedEdges) -> None:
         self.rows, self.calibrator, self.given = rows, rows.calibrator, rows.given
@@ -55,12 +55,8 @@ class ShownEdges:
     def __call__(self, edges: Tensor) -> Tensor:
         """``[n]`` for ``edges`` ``[n, 3]``: 1 if recorded, and 0 if either end rules it out."""
         from_head, from_tail = self._both_ends(edges)
-        if self.calibrator.symmetric:
-            # The ends differ by the paths that a walk had no budget for, so the higher knows more.
-            scores = torch.maximum(from_head, from_tail)
-        else:
-            # These are two estimates, and the higher of two would be too high.
-            scores = (from_head + from_tail) / 2
+        # The higher of the two would rank about as well, but it makes high scores too high.
+        scores = (from_head + from_tail) / 2
         return scores.masked_fill_(torch.minimum(from_head, from_tail) == 0, 0)
 
     def clues(self, edges: Tensor) -> list[list[Clue]]:

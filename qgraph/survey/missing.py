@@ -115,8 +115,8 @@ def likeliest(
 ) -> tuple[Tensor, Tensor, int]:
     """The ``top`` edges ``[n, 3]`` by their ``shown`` scores, those, and how many rows were seen.
 
-    A search of all rows also reads those of the tails, so that it misses no edge that only its
-    tail speaks for. A partial one spends its ``budget`` on heads, and takes more candidates.
+    A search of all rows also reads those of the tails, so that it finds the edges that only their
+    tails speak for. A partial one spends its ``budget`` on heads.
     """
     width, roles = shown.index.num_entities, next(iter(shown.calibrator))
     total = len(relations) * width
