@@ -58,7 +58,7 @@ def their_rows(result):
     if isinstance(result, oxigraph.QueryBoolean):
         return [()] * bool(result)
     names = sorted(variable.value for variable in result.variables)
-    return list(dict.fromkeys(tuple(theirs(row[name]) for name in names) for row in result))
+    return [tuple(theirs(row[name]) for name in names) for row in result]
 
 
 @pytest.fixture(scope="module")
@@ -119,9 +119,9 @@ class Maker:
         return self.fill(forms, max(depth, 0))
 
     def group(self, depth):
-        triple = ["S P V ."] * 8 + ["V R T .", "V ?r T .", "S P [R V] ."]
+        triple = ["S P V ."] * 8 + ["V R T .", "V ?r T .", "S P [R V] .", "S V V ."]
         others = [*triple[:3], "FILTER(C)", "FILTER(C)", "VALUES V { E E L }"]
-        others += ["VALUES (?x ?y) { (E UNDEF) (E E) (UNDEF L) }"]
+        others += ["VALUES (?x ?y) { (E UNDEF) (E E) (UNDEF L) }", "BIND(T AS ?u)"]
         if depth > 0:
             others += ["G UNION G", "OPTIONAL G", "MINUS G"] * 2 + ["G", "OPTIONAL G"]
         count = self.rng.randint(0, 1 + (depth > 0))
@@ -145,15 +145,18 @@ def test_random_queries_agree_with_pyoxigraph(seed, world, monkeypatch):
     (model, store), maker, answered = world(seed), Maker(random.Random(seed)), 0
     for number in range(60):
         text = maker.query()
-        if re.search(r"COUNT\([*?]", text) and re.search(r"[^|]\|[^|]|!\(?:", text):
-            continue  # pyoxigraph counts the branches of a path once, against the standard
+        if re.search(r"[^|]\|[^|]|!\(?:", text):
+            # pyoxigraph counts the branches of a path once, against the standard.
+            if re.search(r"COUNT\([*?]", text):
+                continue
+            text = text.replace("SELECT", "SELECT DISTINCT")
         monkeypatch.setattr(recorded, "IN_MEMORY", -1 if number % 3 == 1 else 2**19)
         try:
             found = known_rows(model, text, "exact" if number % 3 else "propagate")
         except QueryError as error:
-            assert re.search("not supported|binds|at most|GROUP BY|unknown entity", str(error)), (
-                text
-            )
+            assert re.search(
+                "not supported|binds|AS needs|at most|GROUP BY|unknown entity", str(error)
+            ), text
             continue
         assert Counter(found) == Counter(their_rows(store.query(text))), text
         answered += bool(found)
@@ -171,6 +174,14 @@ def test_random_queries_agree_with_pyoxigraph(seed, world, monkeypatch):
         "SELECT ?x (COUNT(*) AS ?n) { ?x ?r ?y } GROUP BY ?x ORDER BY DESC(?n) ?x LIMIT 2 OFFSET 1",
         "SELECT ?x { ?x :p|:q ?y } GROUP BY ?x ORDER BY COUNT(DISTINCT ?y) DESC(?x)",
         "SELECT ?x { ?x :p ?y } LIMIT 0",
+        "SELECT ?x { ?x :p ?y } ORDER BY DESC(?y) ?x LIMIT 5 OFFSET 2",
+        "SELECT ?y { { ?x :p ?y } UNION { ?y :p ?x } } ORDER BY ?y LIMIT 7 OFFSET 3",
+        "SELECT (COUNT(*) AS ?n) { ?x :p ?y } GROUP BY ?x ORDER BY ?n OFFSET 1",
+        "SELECT ?x { VALUES ?x { 1 1 2 2 3 4 } } ORDER BY ?x OFFSET 2",
+        "SELECT ?x { VALUES ?y { :e1 :e1 <http://example.org/e1> :e2 } ?x :p ?y } ORDER BY ?x",
+        "SELECT * { ?x :p ?y BIND(?nothing AS ?z) } ORDER BY ?x ?y",
+        "ASK { VALUES ?x { 1 1 1 } } OFFSET 1",
+        "ASK { VALUES ?x { 1 1 1 } } OFFSET 3",
     ],
 )
 def test_order_and_slices(text, world):
@@ -222,6 +233,11 @@ def test_groups(text, world):
         ("SELECT (COUNT(*) AS ?n) (COUNT(?y) AS ?n) { ?x :p ?y }", "AS needs a new variable"),
         ("SELECT ?x { ?x :p ?y } GROUP BY ?x HAVING (sameTerm(COUNT(*), 2))", "sameTerm of a"),
         ("SELECT ?x { ?x :p ?y } LIMIT 1.5", "syntax error"),
+        ("SELECT ?x { ?x :p ?y FILTER EXISTS { BIND(:e1 AS ?y) } }", "AS needs a new variable"),
+        ('SELECT ?x { ?x :v ?y FILTER(LANG(?y) = "EN") }', "lower case"),
+        ("SELECT ?x { BIND(?nothing AS ?x) BIND(1 AS ?x) }", "AS needs a new variable"),
+        ("SELECT ?x { ?x :p ?y } GROUP BY ?x ORDER BY ?y", "must be in GROUP BY"),
+        ("SELECT ?x { ?x :p ?y } GROUP BY ?x HAVING (?y != :e1)", "must be in GROUP BY"),
     ],
 )
 def test_what_would_get_a_wrong_answer_is_refused(text, message, world):
@@ -275,7 +291,7 @@ def w3c_result(path):
     [(["negation", "exists", "property-path", "basic"], 78, 63), (["expr-equals"], 15, 15)],
 )
 def test_the_w3c_suite(folders, tests, passes):
-    """Every answer is given once, so results are compared as sets. A refusal names its cause."""
+    """Each row comes as often as expected, or else a refusal names its cause."""
     outcomes, model = Counter(), cache(train)
     for name, query, data, expected in (case for folder in folders for case in w3c_cases(folder)):
         try:
@@ -286,7 +302,7 @@ def test_the_w3c_suite(folders, tests, passes):
             assert re.search(causes, str(error)), name
             outcomes["refused"] += 1
             continue
-        assert set(found) == set(expected), name
+        assert Counter(found) == Counter(expected), name
         assert found == expected or "ORDER BY" not in query.upper(), name
         outcomes["passed"] += 1
     assert outcomes.total() == tests and outcomes["passed"] >= passes

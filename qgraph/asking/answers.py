@@ -284,7 +284,8 @@ class Answers(Sequence[Answer]):
 
     Attributes:
         query, method: What was asked, and which method answered.
-        num_known: The number of known answers, with those that ``top`` or ``new`` left out.
+        num_known: The number of known answers, with those that ``top`` or ``new`` left out. In
+            SPARQL, each repeated row counts.
         variables: The answer variables.
         notes: Hints for the reader, such as arguments that seem to be swapped.
 

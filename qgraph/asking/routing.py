@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from qgraph.asking import question, tuples
+from qgraph.asking import question, repeats, tuples
 from qgraph.asking.answers import Answers
 from qgraph.asking.hints import hints
 from qgraph.engine.plan import Kind, Step, plan
 from qgraph.errors import QueryError
+from qgraph.joins import recorded
 from qgraph.joins.limits import Clock, Runaway
 from qgraph.joins.plan import Planner
 from qgraph.joins.search import Search
@@ -66,15 +67,20 @@ def ask(
         answers = tuples.ask(resolved, text, method, top, count, new, clock)
     else:
         typed, terms = terms, terms.plain
-        top = min(n for n in (top, limit, terms.num_entities) if n)
-        ways, notes = (None, []) if new else _ways(resolved.query, terms, clock)
-        answers = question.ask(graph, terms.vocabulary, text, method, top, count, new, ways)
-        total = min(answers.num_known, limit or answers.num_known)
-        answers = replace(answers, num_known=total, notes=notes + answers.notes)
+        top = min((n for n in (top, limit) if n), default=None)
+        repeating = resolved.query.solutions is not None
+        ways, notes = (None, []) if new and not repeating else _ways(resolved.query, terms, clock)
+        most = min(top or terms.num_entities, terms.num_entities)
+        answers = question.ask(graph, terms.vocabulary, text, method, most, count, new, ways)
+        total = repeats.total(ways) if repeating and ways is not None else answers.num_known
+        answers = replace(
+            answers, num_known=min(total, limit or total), notes=notes + answers.notes
+        )
         if typed.has_embedded_literals:
             ids = terms.vocabulary.entities.ids
             found = tuple(answer._replace(ids=(typed.names[ids[answer.id]],)) for answer in answers)
             answers = replace(answers, answers=found)
+        answers = repeats.repeated(answers, top) if repeating else answers
     notes = [*resolved.notes, *hints(resolved, terms.edges, answers.num_known > 0), *answers.notes]
     return replace(answers, notes=notes)
 
@@ -104,12 +110,15 @@ def _needs_joins(graph: Encoded, resolved: Resolved) -> bool:
 
 def _ways(query: Query, terms: Terms, clock: Clock) -> tuple[np.ndarray | None, list[str]]:
     """Each entity's number ``[entities]`` of recorded witnesses if any can have two, and notes."""
-    if not isinstance(query.body, Exists) and not any(isinstance(p, Or) for p in walk(query.body)):
+    formula = query.solutions or query.body
+    if not isinstance(formula, Exists) and not any(isinstance(p, Or) for p in walk(formula)):
         return None, []
     universe = Universe(terms, False)
-    steps = Planner(universe, False).plan(query.body, (), query.head)
+    steps = Planner(universe, False).plan(formula, (), query.head)
     try:
         found = Search(universe, clock, max(_COUNTED, terms.edges.size)).run(steps)
-    except Runaway:  # the answers do not depend on it
-        return None, ["There are too many witnesses to count, so each known answer shows one."]
+    except Runaway:
+        if query.solutions is None:  # The answers do not depend on it.
+            return None, ["There are too many witnesses to count, so each known answer shows one."]
+        found = recorded.known(formula, query.head, universe, clock)
     return np.bincount(found[query.head[0]], found[WAYS], terms.num_entities), []

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from qgraph.asking import repeats
 from qgraph.asking.answers import Answer, Answers, Columns, Witness
 from qgraph.asking.bindings import RowWriter
 from qgraph.errors import QueryError
@@ -16,8 +17,10 @@ from qgraph.joins.tables import SCORE, WAYS, Table, length, take
 from qgraph.methods.base import Method
 from qgraph.methods.search import Exact, Propagate
 from qgraph.nn.logic import Logic
+from qgraph.query.formula import Var
 from qgraph.query.resolve import Resolved
 
+_TIMES = "times"  # the column that says how often a row is returned
 _BOUNDED = (
     "The search for predicted edges was bounded, and may have missed some. A larger k widens it."
 )
@@ -46,11 +49,18 @@ def ask(
     return _Question(resolved, method, count, clock).answers(text, top, new)
 
 
+def _firsts(rows: Table, head: Sequence[Var]) -> Table:
+    """The first row of each answer, in their order."""
+    label, size = tables.grouped(rows, head)
+    return take(rows, np.sort(tables.largest(label, size, np.zeros(len(label)))[1]))
+
+
 class _Question:
     def __init__(self, resolved: Resolved, method: Method, count: int, clock: Clock) -> None:
         self.resolved, self.query, self.universe = resolved, resolved.query, resolved.universe
         self.method, self.count, self.clock, self.head = method, count, clock, resolved.query.head
         self.predicts = isinstance(method, Propagate) and bool(predicts(self.query.body))
+        self.repeats = self.query.solutions is not None
         self.rankings: dict[bool, Ranking] = {}
 
     def ranking(self, predicted: bool) -> Ranking:
@@ -63,10 +73,15 @@ class _Question:
         return self.rankings[predicted]
 
     def known(self, top: int | None) -> tuple[Table, Table]:
-        """All known answers, and the first ``top`` by the query's order, or by their witnesses."""
+        """All known answers, and the first ``top`` by the query's order, or by their witnesses.
+
+        An answer that repeats has a row in the second table for each place that the order gives it.
+        """
         order, head = self.query.order, self.head
         every = tuple(dict.fromkeys([*head, *(variable for variable, _ in order)]))
-        found = recorded.known(self.query.body, every, self.universe, self.clock)
+        formula = self.query.solutions or self.query.body
+        found = recorded.known(formula, every, self.universe, self.clock)
+        found[_TIMES] = found[WAYS]
         distinct = found if len(every) == len(head) else tables.project(found, head)
         if not order and top is not None and 0 < 4 * top < length(found):
             found = take(found, found[WAYS] >= np.partition(found[WAYS], -top)[-top])
@@ -77,12 +92,15 @@ class _Question:
         )
         ranked = np.empty_like(place)
         ranked[place] = np.arange(len(place))
-        if len(every) > len(head):  # an answer stands where its first solution does
-            label, size = tables.grouped(found, head)
-            first = tables.largest(label, size, len(place) - place.astype(float))[1]
+        found = take(found, ranked if len(every) > len(head) else ranked[:top])
+        if len(every) > len(head):
+            label, _ = tables.grouped(found, head)
             found[WAYS] = np.bincount(label, found[WAYS])[label]
-            ranked = first[place[first].argsort()]
-        return distinct, take(found, ranked[:top])
+            found = take(found if self.repeats else _firsts(found, head), slice(top))
+        return distinct, found
+
+    def each_once(self, rows: Table) -> Table:
+        return _firsts(rows, self.head) if self.repeats else rows
 
     def answers(self, text: str, top: int | None, new: bool) -> Answers:
         query, head = self.query, self.head
@@ -92,14 +110,18 @@ class _Question:
         known, first = self.known(0 if new else None if by_score else stop)
         explained: list[tuple[Table, bool]] = []
         if rescore_known and length(first) and stop != 0:
-            scored = self.ranking(True).among(first, stop)
+            scored = self.ranking(True).among(self.each_once(first), stop)
             explained.append((scored, True))
             best = self.ranking(True).top_answers(scored, None)
             first[SCORE] = tables.left_join(first, best, head)[1][SCORE]
             if by_score:
                 first = take(first, (-first[SCORE]).argsort(kind="stable"))
-        first = take(first, slice(query.offset, stop))
-        listed = 0 if new else length(known)
+        if self.repeats:
+            first = take(first, repeats.window(first[_TIMES], query.offset, stop))
+        else:
+            first = take(first, slice(query.offset, stop))
+        num_known = repeats.total(known[WAYS]) if self.repeats else length(known)
+        listed = 0 if new else num_known
         rest = take(first, slice(0))
         if self.predicts and (stop is None or stop > listed) and (head or not length(known)):
             wanted = None if stop is None else stop - listed
@@ -118,9 +140,9 @@ class _Question:
         if self.count:
             if length(first) and not rescore_known:
                 predicted = self.predicts and self.count > 1
-                explained.append((self.ranking(predicted).scored(first), predicted))
+                explained.append((self.ranking(predicted).scored(self.each_once(first)), predicted))
             answers = tuple(self.explained(list(answers), shown, explained))
-        total = max(length(known) - query.offset, 0)
+        total = max(num_known - query.offset, 0)
         total = total if query.limit is None else min(total, query.limit)
         bounded = True in self.rankings and not self.rankings[True].exhaustive
         variables = tuple(f"?{variable.name}" for variable in head)
@@ -156,7 +178,8 @@ class _Question:
         ]
         if unproved and self.predicts:
             doubtful = take(shown, np.array(unproved))
-            proofs = self.witnesses(doubtful, self.ranking(False).scored(doubtful), False)
+            rows = self.ranking(False).scored(self.each_once(doubtful))
+            proofs = self.witnesses(doubtful, rows, False)
             for at, some in zip(unproved, proofs, strict=True):
                 answers[at] = answers[at]._replace(proof=some[0] if some else None)
         return answers

@@ -35,7 +35,7 @@ class Paths:
         assert isinstance(step.part, Closure)
         self.search, self.step, self.closure, self.weights = search, step, step.part, weights
         self.here, self.there = step.part.variables[:: -1 if step.inverse else 1]
-        self.width = search.edges.width + len(search.universe.own)
+        self.width = len(search.terms.names) + len(search.universe.own)
         self.rounds: list[Table] = []
         first = np.arange(len(origins)) * self.width + origins
         self.keys = first[:0] if step.part.least else first

@@ -196,8 +196,12 @@ class Planner:
     def scan_domain(self, variable: Var, nodes: bool = False) -> Step:
         """Bind a variable to each entity or relation, or to the ``nodes`` of all statements."""
         self.ranges = True
-        ids = self.terms.nodes if nodes else np.arange(self.terms.num_entities)
-        ids = self.terms.relation_terms if variable in self._relations else ids
+        if nodes:
+            ids = self.terms.nodes
+        elif variable in self._relations:
+            ids = self.terms.relation_terms
+        else:
+            ids = np.arange(self.terms.num_entities)
         return Step(Op.LOOKUP, TRUE, (), (variable,), rows=ids[:, None])
 
     def binds(self, part: Formula, have: Set[Var]) -> set[Var]:

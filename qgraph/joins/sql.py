@@ -38,7 +38,7 @@ class _Text(str):
 
 
 for _name, _word in {
-    "add": "+", "sub": "-", "and": "AND", "or": "OR",
+    "add": "+", "and": "AND", "or": "OR",
     "eq": "=", "ne": "<>", "lt": "<", "le": "<=", "gt": ">", "ge": ">=",
 }.items():  # fmt: skip
     setattr(_Text, f"__{_name}__", partialmethod(_Text._with, _word))
@@ -252,6 +252,8 @@ class _Writer:
                 f"({counted} {Family.NUMBER:d} ELSE coalesce({u}.m_family, 0) END)",
                 f"({counted} {term} - {COUNTED} ELSE coalesce({u}.m_key, 0) END)",
                 f"coalesce({u}.m_rest, 0)",
+                f"coalesce({u}.m_precision, 0)",
+                f"({counted} ({term} - {COUNTED})::FLOAT ELSE coalesce({u}.m_single, 0) END)",
                 f"coalesce({u}.m_named, false)",
             ]
             sides.append(Magnitude(*map(_Text, fields)))

@@ -2,10 +2,13 @@
 
 import operator
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from datetime import date
+from decimal import Decimal
 from enum import IntEnum
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from qgraph.kg.values import LANGUAGE_STRING, STRING, XSD
 
@@ -25,11 +28,22 @@ class Family(IntEnum):
     TAGGED = 7
 
 
+class Precision(IntEnum):
+    """Two numbers are compared at the higher of theirs, which is SPARQL's type promotion."""
+
+    EXACT = 0
+    FLOAT = 1
+    DOUBLE = 2
+    ZONELESS = 3  # a date or a year that may be meant in any time zone
+
+
 class Magnitude(NamedTuple):
     """The sort keys of some terms. Each field is an array, a number, or an SQL expression.
 
     Attributes:
-        key, rest: The value is their sum, which keeps long integers and fractions of a second.
+        key: The nearest float64 to a number, the seconds of a time, or the rank of a text.
+        rest: The order among terms with the same key.
+        single: The key, rounded to float32.
         named: Whether the term is an entity that has a value only by its name.
     """
 
@@ -37,6 +51,8 @@ class Magnitude(NamedTuple):
     family: Any
     key: Any
     rest: Any
+    precision: Any
+    single: Any
     named: Any
 
 
@@ -48,8 +64,12 @@ OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     "=": operator.eq,
     "!=": operator.ne,
 }
-MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "=": "=", "!=": "!="}
-OPPOSITE = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "=": "!=", "!=": "="}
+NEGATED = {"=": "!=", "!=": "="} | {op: f"not {op}" for op in ("<", "<=", ">", ">=")}
+"""``not <`` is ``>=`` except at NaN, which is neither smaller than a number nor at least one."""
+
+OPPOSITE = {"not <": ">=", "not <=": ">", "not >": "<=", "not >=": "<"}
+MIRRORED = {op: op.translate(str.maketrans("<>", "><")) for op in (*OPERATORS, *OPPOSITE)}
+_WIDEST_ZONE = 14 * 3600
 
 
 def holds(op: str, a: Magnitude, b: Magnitude, strict: bool) -> Any:
@@ -57,24 +77,77 @@ def holds(op: str, a: Magnitude, b: Magnitude, strict: bool) -> Any:
 
     Two entities are equal only if they are the same one, whatever their names read as.
     """
-    ordered = (a.family == b.family) & (a.family > 0)
-    gap = (a.key - b.key) + (a.rest - b.rest)
+    if op in OPPOSITE:
+        nan = [m.family == int(Family.NAN) for m in (a, b)]
+        number = [m.family == int(Family.NUMBER) for m in (a, b)]
+        unordered = (nan[0] & (nan[1] | number[1])) | (number[0] & nan[1])
+        return unordered | holds(OPPOSITE[op], a, b, strict)
+    alike = (a.family == b.family) & (a.family > 0)
+    open_question = alike & _depends_on_zone(a, b)
+    ordered = alike & ~open_question
     if op not in ("=", "!="):
-        return ordered & OPERATORS[op](gap, 0)
+        return ordered & _by_value(op, a, b)
     same = (a.term == b.term) & (a.family != int(Family.NAN))
-    equal = same | (ordered & (gap == 0) & ~(a.named & b.named))
+    equal = same | (ordered & _by_value("=", a, b) & ~(a.named & b.named))
     if op == "=" or not strict:
         return equal if op == "=" else ~equal
     typed = [(m.family != 0) & (m.family < int(Family.TAGGED)) for m in (a, b)]
     opaque = (a.family == int(Family.OPAQUE)) | (b.family == int(Family.OPAQUE))
-    return ~(equal | (typed[0] & typed[1] & opaque))
+    return ~(equal | open_question | (typed[0] & typed[1] & opaque))
 
 
-Reading = tuple[int, float, float]
-"""A family, a key and a rest."""
+def _by_value(op: str, a: Magnitude, b: Magnitude) -> Any:
+    """``a op b`` for members of one family."""
+    test = OPERATORS[op]
+    double = (a.precision == int(Precision.DOUBLE)) | (b.precision == int(Precision.DOUBLE))
+    single = (a.precision == int(Precision.FLOAT)) | (b.precision == int(Precision.FLOAT))
+    tied = a.key == b.key
+    exactly = (tied & test(a.rest, b.rest)) | (~tied & test(a.key, b.key))
+    narrowly = (single & test(a.single, b.single)) | (~single & exactly)
+    return (double & test(a.key, b.key)) | (~double & narrowly)
 
-_LARGEST = 8e307  # stands for infinity, and differences stay finite
-_WHOLE, _DECIMAL = r"[+-]?[0-9]{1,300}", r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)"
+
+def _depends_on_zone(a: Magnitude, b: Magnitude) -> Any:
+    """Whether just one of two dates has a zone, and that of the other would decide their order."""
+    zoneless = [m.precision == int(Precision.ZONELESS) for m in (a, b)]
+    near = (a.key <= b.key + _WIDEST_ZONE) & (b.key <= a.key + _WIDEST_ZONE)
+    return near & (zoneless[0] != zoneless[1])
+
+
+def to_single(values: Any) -> Any:
+    """``values`` rounded to float32, in which a large one is infinite."""
+    with np.errstate(over="ignore"):
+        return np.float32(values)
+
+
+class Reading(NamedTuple):
+    """The value of one term. Its first four fields are those of a :class:`Magnitude`.
+
+    Attributes:
+        digits: An integer or a decimal that its key does not spell. Its ``rest`` depends on the
+            others with that key, so it is left to :func:`rests`.
+    """
+
+    family: float
+    key: float = 0
+    rest: float = 0
+    precision: int = Precision.EXACT
+    digits: Decimal | None = None
+
+
+def rests(key: float, numbers: Collection[Decimal]) -> list[int]:
+    """The ranks of ``numbers`` that round to ``key``, counted from the one that it is written as.
+
+    >>> rests(0.1, [Decimal("0.10000000000000000001"), Decimal("0.09999999999999999999")])
+    [1, -1]
+    """
+    origin = Decimal(repr(key))
+    rank = {number: place for place, number in enumerate(sorted({origin, *numbers}))}
+    return [rank[number] - rank[origin] for number in numbers]
+
+
+_SURE_DIGITS = 15  # A float64 gives back any decimal of so many digits.
+_WHOLE, _DECIMAL = r"[+-]?[0-9]+", r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)"
 NUMBER = _DECIMAL + r"(?:[eE][+-]?[0-9]+)?"
 _ZONE = r"(?:Z|(?P<zone>[+-][0-9]{2}):(?P<zone_minutes>[0-5][0-9]))?"
 _DAY = r"(?P<year>-?[0-9]{4,9})-(?P<month>[0-9]{2})-(?P<day>[0-9]{2})"
@@ -88,19 +161,22 @@ _NUMERALS = {XSD + name: re.compile(_WHOLE) for name in _INTEGERS.split()} | {
     XSD + "float": re.compile(_FLOATING),
     XSD + "double": re.compile(_FLOATING),
 }
-_TIMES = {XSD + "date": Family.DATE} | dict.fromkeys(
-    (XSD + "dateTime", XSD + "dateTimeStamp"), Family.MOMENT
-)
+_MOMENTS = XSD + "dateTime", XSD + "dateTimeStamp"
 _TRUTHS = {"false": 0.0, "0": 0.0, "true": 1.0, "1": 1.0}
-_ANY_NUMBER, _ANY_WHOLE, _YEAR = map(re.compile, (NUMBER, _WHOLE, r"(-?[0-9]{4,9})" + _ZONE))
+_PRECISIONS = {XSD + "float": Precision.FLOAT, XSD + "double": Precision.DOUBLE}
+_ANY_NUMBER, _YEAR = map(re.compile, (NUMBER, r"(-?[0-9]{4,9})" + _ZONE))
+_ZONED = re.compile(r"(Z|:[0-9]{2})$")
 
 
-def _number(text: str) -> Reading:
+def _number(text: str, precision: Precision) -> Reading:
     key = float(text)
     if key != key:
-        return Family.NAN, 0, 0
-    rest = int(text) - int(key) if abs(key) >= 2**53 and _ANY_WHOLE.fullmatch(text) else 0
-    return Family.NUMBER, max(-_LARGEST, min(key, _LARGEST)), rest
+        return Reading(Family.NAN)
+    if precision == Precision.FLOAT:
+        key = float(to_single(key))
+    long = precision == Precision.EXACT and len(text) > _SURE_DIGITS and text != repr(key)
+    digits = Decimal(text) if long and Decimal(text) != Decimal(repr(key)) else None
+    return Reading(Family.NUMBER, key, 0, precision, digits)
 
 
 def _time(text: str) -> Reading | None:
@@ -116,7 +192,15 @@ def _time(text: str) -> Reading | None:
     zone = abs(part["zone"]) * 60 + part["zone_minutes"]
     minutes = part["h"] * 60 + part["m"] + (zone if (found["zone"] or "")[:1] == "-" else -zone)
     family = Family.MOMENT if found["h"] else Family.DATE
-    return family, days * 86_400 + minutes * 60 + part["s"], part["part"]
+    return Reading(family, days * 86_400 + minutes * 60 + part["s"], part["part"])
+
+
+def _day(text: str, family: Family) -> Reading | None:
+    """The start of an ``xsd:date``, as a member of ``family``."""
+    if not (found := _time(text)) or found.family != Family.DATE:
+        return None
+    precision = Precision.EXACT if _ZONED.search(text) else Precision.ZONELESS
+    return Reading(family, found.key, 0, precision)
 
 
 def read_name(text: str) -> Reading | None:
@@ -126,8 +210,8 @@ def read_name(text: str) -> Reading | None:
     (1000.0, True, None)
     """
     if _ANY_NUMBER.fullmatch(text):
-        return _number(text)
-    return (found := _time(text)) and (Family.DATE, *found[1:])
+        return _number(text, Precision.DOUBLE if "e" in text.lower() else Precision.EXACT)
+    return (found := _time(text)) and found._replace(family=Family.DATE)
 
 
 def read_literal(text: str, datatype: str, strict: bool) -> Reading:
@@ -136,15 +220,20 @@ def read_literal(text: str, datatype: str, strict: bool) -> Reading:
     The key of text is left at 0, since it is a rank among other texts.
     """
     if not strict and (found := read_name(text)) and datatype != XSD + "boolean":
-        return found
+        rounded = found.family == Family.NUMBER and datatype in _PRECISIONS
+        return _number(text, Precision.DOUBLE) if rounded else found
     if datatype in (STRING, LANGUAGE_STRING):
-        return Family.TEXT, 0, 0
+        return Reading(Family.TEXT)
     if datatype in _NUMERALS and _NUMERALS[datatype].fullmatch(text):
-        return _number(text)
-    if datatype in _TIMES and (found := _time(text)) and found[0] == _TIMES[datatype]:
+        return _number(text, _PRECISIONS.get(datatype, Precision.EXACT))
+    if datatype in _MOMENTS and (found := _time(text)) and found.family == Family.MOMENT:
+        return found
+    if datatype == XSD + "date" and (found := _day(text, Family.DATE)):
         return found
     if datatype == XSD + "gYear" and (year := _YEAR.fullmatch(text)):
-        return Family.YEAR if strict else Family.NUMBER, int(year[1]), 0
+        new_year = f"{year[1]}-01-01{text.removeprefix(year[1])}"
+        if found := _day(new_year, Family.YEAR) if strict else read_name(year[1]):
+            return found
     if datatype == XSD + "boolean" and text in _TRUTHS:
-        return Family.BOOLEAN, _TRUTHS[text], 0
-    return Family.OPAQUE, 0, 0
+        return Reading(Family.BOOLEAN, _TRUTHS[text])
+    return Reading(Family.OPAQUE)

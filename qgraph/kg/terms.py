@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from decimal import Decimal
 from functools import cached_property
 from typing import Any
 
@@ -14,7 +15,15 @@ from qgraph.kg.edges import Edges
 from qgraph.kg.graph import KnowledgeGraph
 from qgraph.kg.index import FactIndex
 from qgraph.kg.iris import ABSOLUTE, local_name
-from qgraph.kg.magnitudes import Family, Magnitude, Reading, read_literal, read_name
+from qgraph.kg.magnitudes import (
+    Family,
+    Magnitude,
+    Reading,
+    read_literal,
+    read_name,
+    rests,
+    to_single,
+)
 from qgraph.kg.values import EMBEDDED, INTEGER, KIND, RDF, RDFS_LABEL, Literal, Values, best_labels
 from qgraph.kg.vocabulary import Names
 
@@ -211,25 +220,53 @@ def objects(items: Sequence[Any]) -> np.ndarray:
 
 
 class _Scale:
-    """``table`` is ``[terms, 3]``: the family, key and rest of each. ``named`` is ``[terms]``."""
+    """The values of a graph's terms.
+
+    Attributes:
+        table: ``[terms, 4]``, the family, key, rest and precision of each.
+        named: ``[terms]``, as in a :class:`Magnitude`.
+        long: By key, the terms whose numbers have more digits than that holds.
+    """
 
     def __init__(self, terms: Terms, strict: bool) -> None:
-        self.strict, self.table = strict, np.zeros((len(terms.names), 3))
+        self.strict, self.table = strict, np.zeros((len(terms.names), 4), order="F")
         self.texts = sorted(terms.by_text)
         self.languages = sorted({language for _, _, language in terms.literals})
-        for term, name in enumerate(terms.vocabulary.entities.names):
-            if name[:1] in "0123456789+-." and (found := read_name(name)):
-                self.table[term] = found
-        self.named = self.table[:, 0] != 0
-        for key, term in terms.literals.items():
-            self.table[term], self.named[term] = self.read(*key), False
+        self.long: dict[float, dict[int, Decimal]] = {}
+        self.named = np.zeros(len(self.table), bool)
+        names = enumerate(terms.vocabulary.entities.names)
+        numeric = ((term, read_name(name)) for term, name in names if name[:1] in "0123456789+-.")
+        readings = {term: found for term, found in numeric if found}
+        self.named[list(readings)] = True
+        self.named[list(terms.literals.values())] = False
+        readings |= {term: self.read(*key) for key, term in terms.literals.items()}
+        self.long = self.enter(self.table, readings)
 
     def read(self, text: str, datatype: str, language: str) -> Reading:
         found = read_literal(text, datatype, self.strict)
-        if found[0] != Family.TEXT:
+        if found.family != Family.TEXT:
             return found
         tagged = Family.TAGGED + _rank(self.languages, language)
-        return tagged if language and self.strict else found[0], _rank(self.texts, text), 0
+        return Reading(tagged if language and self.strict else Family.TEXT, _rank(self.texts, text))
+
+    def enter(
+        self, table: np.ndarray, readings: dict[int, Reading]
+    ) -> dict[float, dict[int, Decimal]]:
+        """Write the ``readings`` of some terms to ``table``, and give the long numbers by key.
+
+        Those of the graph's long numbers that share a key with one are ranked again among them.
+        """
+        long: dict[float, dict[int, Decimal]] = {}
+        for column, fields in zip(table.T, zip(*readings.values(), strict=True), strict=False):
+            column[list(readings)] = fields
+        for term, found in readings.items():
+            if found.digits is not None:
+                if found.key not in long:
+                    long[found.key] = dict(self.long.get(found.key, {}))
+                long[found.key][term] = found.digits
+        for key, numbers in long.items():
+            table[list(numbers), 2] = rests(key, numbers.values())
+        return long
 
 
 def _rank(ordered: list[str], text: str) -> int:
@@ -264,23 +301,35 @@ class Universe:
     @cached_property
     def _table(self) -> tuple[np.ndarray, np.ndarray]:
         """The scale with the query's literals, and a last row for what has no place in it."""
-        scale, order = self.terms.scale(self.strict), sorted(key[0] for key in self.own)
-        own = np.array([*(scale.read(*key) for key in self.own), (0, 0, 0)], float)
-        for row, (text, _, _) in zip(own, self.own, strict=False):
-            if row[0] >= Family.TEXT and not row[1] % 2:  # between the same two of the graph's
-                row[2] = order.index(text) / len(order)
-        return np.concatenate([scale.table, own]), np.pad(scale.named, (0, len(own)))
+        scale, readings = self.terms.scale(self.strict), dict[int, Reading]()
+        texts, languages = (sorted(key[field] for key in self.own) for field in (0, 2))
+        for (text, datatype, language), term in self.own.items():
+            found = scale.read(text, datatype, language)
+            # Several of the query's texts or languages may lie between the same two of the graph's.
+            if found.family >= Family.TEXT and not found.key % 2:
+                found = found._replace(rest=bisect_left(texts, text) / len(texts))
+            if found.family >= Family.TAGGED and language not in scale.languages:
+                share = bisect_left(languages, language) / len(languages)
+                found = found._replace(family=found.family + share)
+            readings[term] = found
+        more = len(self.own) + 1
+        table = np.zeros((len(scale.table) + more, 4), order="F")  # Comparisons scan its columns.
+        table[:-more] = scale.table
+        scale.enter(table, readings)
+        return table, np.append(scale.named, np.zeros(more, bool))
 
     def magnitudes(self, ids: np.ndarray | None = None) -> Magnitude:
         """Of ``ids`` ``[n]``, or by default of all that are not the result of a count."""
         table, named = self._table
         if ids is None:
-            return Magnitude._make([np.arange(len(table) - 1), *table[:-1].T, named[:-1]])
+            family, key, rest, precision = table[:-1].T
+            ids = np.arange(len(key))
+            return Magnitude(ids, family, key, rest, precision, to_single(key), named[:-1])
         counted = ids >= COUNTED
         at = np.where(counted, UNBOUND, ids)
-        family, key, rest = table[at].T
+        family, key, rest, precision = table.T.take(at, 1)
         family[counted], key[counted] = Family.NUMBER, ids[counted] - COUNTED
-        return Magnitude(ids, family, key, rest, named[at])
+        return Magnitude(ids, family, key, rest, precision, to_single(key), named[at])
 
     def spell(self, ids: np.ndarray, labels: bool = False) -> np.ndarray:
         """``[n]`` names or labels for ``ids`` ``[n]``, with None for ``UNBOUND``."""
@@ -296,7 +345,7 @@ class Universe:
     def ranks(self, ids: np.ndarray) -> np.ndarray:
         """``[n]``: the places of ``ids`` ``[n]`` in the order of SPARQL's ``ORDER BY``."""
         distinct, place = np.unique(ids, return_inverse=True)
-        _, family, key, rest, _ = self.magnitudes(distinct)
+        _, family, key, rest, *_ = self.magnitudes(distinct)
         texts = np.where(family > 0, "", self.spell(distinct))
         texts = objects([text and f"{not text.startswith('_:'):d}{text}" or "" for text in texts])
         # Unbound first, then resources, then literals. Equal values share a place.

@@ -1,7 +1,7 @@
 """Queries as formulas: what every parser produces, before names become ids."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from qgraph.errors import QueryError
@@ -166,6 +166,8 @@ class Query:
         order: Variables by which known answers are sorted, each with whether it is descending.
         offset, limit: How many answers are passed over, and the most that are given.
         sparql: Whether constants and comparisons have SPARQL's meaning.
+        solutions: Where known answers are repeated, as in SPARQL without ``DISTINCT``: a formula
+            with the answers of ``body``, in which each witness is one of their rows.
     """
 
     answer: Var | tuple[Var, ...]
@@ -174,6 +176,7 @@ class Query:
     offset: int = 0
     limit: int | None = None
     sparql: bool = False
+    solutions: Formula | None = field(default=None, repr=False, compare=False)
 
     @property
     def head(self) -> tuple[Var, ...]:
@@ -274,6 +277,11 @@ def join(kind: type[And] | type[Or], formulas: Sequence[Formula]) -> Formula:
     if not flat or all(part is decisive for part in flat):
         return decisive if flat else neutral
     return flat[0] if len(flat) == 1 else kind(tuple(flat))
+
+
+def once(formula: Formula) -> Formula:
+    """``formula`` with a single witness for each binding of its free variables."""
+    return formula if isinstance(formula, Leaf | Not) else Count((), formula, ">=", 1.0)
 
 
 def hide(formula: Formula, variables: Sequence[Var]) -> Formula:

@@ -90,15 +90,23 @@ def resolve(query: Query, graph: Terms) -> Resolved:
         QueryError: A name is unknown or ambiguous, or a variable's scope is.
     """
     query.check_size()
-    head, body = query.head, renamed(query.body, query.head)
+    head, universe = query.head, Universe(graph, query.sparql and graph.is_rdf)
     if len(set(head)) < len(head):
         raise QueryError("an answer variable is listed twice")
-    if unused := [variable for variable in head if variable not in free(body)]:
+    if unused := [variable for variable in head if variable not in free(query.body)]:
         raise QueryError(f"the answer variable ?{unused[0].name} is in no atom")
-    resolver = _Resolver(body, graph, query.sparql and graph.is_rdf)
-    body = quantified(resolver.visit(body, False), {*head, *(key for key, _ in query.order)})
+
+    def in_ids(formula: Formula) -> tuple[Formula, _Resolver]:
+        resolver = _Resolver(formula := renamed(formula, head), universe)
+        outer = {*head, *(key for key, _ in query.order)}
+        return quantified(resolver.visit(formula, False), outer), resolver
+
+    (body, resolver), solutions = in_ids(query.body), query.solutions
+    if solutions is not None:
+        solutions = body if solutions is query.body else in_ids(solutions)[0]
     notes = tuple(dict.fromkeys(resolver.notes))
-    return Resolved(replace(query, body=body), resolver.universe, notes, resolver.valued)
+    query = replace(query, body=body, solutions=solutions)
+    return Resolved(query, universe, notes, resolver.valued)
 
 
 def _matches_language(language: str, wanted: str, by_range: bool) -> bool:
@@ -108,8 +116,8 @@ def _matches_language(language: str, wanted: str, by_range: bool) -> bool:
 
 
 class _Resolver:
-    def __init__(self, body: Formula, graph: Terms, strict: bool) -> None:
-        self.graph, self.strict, self.universe = graph, strict, Universe(graph, strict)
+    def __init__(self, body: Formula, universe: Universe) -> None:
+        self.graph, self.strict, self.universe = universe.terms, universe.strict, universe
         self.notes: list[str] = []
         self.valued, self.fresh = False, (Var(f"#v{n}") for n in count(1))
         every = list(walk(body))
@@ -171,6 +179,8 @@ class _Resolver:
                 return self.count(Count(variables, self.visit(part, known), op, float(limit)))
             case Closure(_, part, head, tail):
                 ends = [self.choices(end, end in self.literals) for end in (head, tail)]
+                for end in ends:  # A path of no steps hands its constant to the other end.
+                    self.universe.listed.update(() if isinstance(end, Var) else end)
                 return self.with_ends(replace(formula, part=self.visit(part, known)), *ends)
             case And(()) | Or(()):
                 raise QueryError("an 'and' or 'or' has no parts")
@@ -246,7 +256,7 @@ class _Resolver:
             if (literal or not name.is_plain) and not (untyped and name in graph.resources.ids):
                 return [self.universe.literal(name)]
             found = self.resource(str(name))
-            if not untyped:
+            if name not in graph.resources.ids or not untyped:
                 self.notes.append(
                     f"No literal can stand where {name!r} does, so it was taken for a label."
                 )

@@ -1,11 +1,13 @@
 """What stands around a query's pattern: its head, groups, counts, order and limits."""
 
+import logging
 from collections.abc import Set
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from qgraph.errors import QueryError
-from qgraph.kg.magnitudes import MIRRORED, Family, read_literal
+from qgraph.kg.magnitudes import MIRRORED, OPPOSITE, Family, read_literal
 from qgraph.kg.values import Literal
 from qgraph.query.formula import (
     FALSE,
@@ -22,14 +24,25 @@ from qgraph.query.formula import (
     free,
     hide,
     join,
+    once,
     parts,
     walk,
 )
 from qgraph.query.sparql import cases
 from qgraph.query.sparql.cases import UNIT, Domain, closed, in_scope, ordered
 from qgraph.query.sparql.syntax import unsupported
-from qgraph.query.sparql.translation import Translator
-from qgraph.query.sparql.tree import kind_of, mentions, nodes, refusal, unwrap
+from qgraph.query.sparql.translation import Repeats, Translator
+from qgraph.query.sparql.tree import (
+    check_new,
+    introduced,
+    kind_of,
+    mentions,
+    nodes,
+    refusal,
+    unwrap,
+)
+
+log = logging.getLogger(__name__)
 
 Counted = tuple[bool, Var | None]
 """Whether a count is of distinct values, and its variable, which is None for ``*``."""
@@ -48,12 +61,18 @@ def _counted(node: Any) -> Counted | None:
     return bool(node.distinct), None if node.vars == "*" else _variable(node.vars, "COUNT")
 
 
+def _outside_counts(node: Any) -> set[Var]:
+    counts = [part for part in nodes(node) if kind_of(part) == "Aggregate_Count"]
+    return set(mentions(node) - mentions(counts))
+
+
 def _number(term: Term) -> float | None:
     """The value of a numeric literal, if it is small enough for a float to tell counts apart."""
     if not isinstance(term, Literal):
         return None
-    family, value, _ = read_literal(term, term.datatype, strict=True)
-    return value if family == Family.NUMBER and abs(value) < 1e15 else None
+    found = read_literal(term, term.datatype, strict=True)
+    plain = found.family == Family.NUMBER and found.digits is None
+    return found.key if plain and abs(found.key) < 1e15 else None
 
 
 def translate(prologue: Any, node: Any, variables: Set[str]) -> Query:
@@ -62,59 +81,105 @@ def translate(prologue: Any, node: Any, variables: Set[str]) -> Query:
         raise refusal(node.name)
     if node.datasetClause:
         raise refusal("datasetClause")
-    around = [node.projection, node.having, node.orderby, node.groupby]
-    aggregates = [part for part in nodes(around) if kind_of(part).startswith("Aggregate")]
-    for aggregate in aggregates:
-        if not _counted(aggregate):
-            raise refusal(aggregate.name)
-    selected = [(Var(str(s.var or s.evar)), s.expr) for s in node.projection or ()]
-    aliases = [(name, expr) for name, expr in selected if expr is not None and not _counted(expr)]
-    uses = mentions([node.where, node.valuesClause])
-    star = node.name == "SelectQuery" and not selected
-    patterns = Translator(prologue, variables, uses + mentions([expr for _, expr in aliases]))
-    patterns.bag = any(not distinct for distinct, _ in filter(None, map(_counted, aggregates)))
-    every = star or any(aggregate.vars == "*" for aggregate in aggregates)
-    wanted = {*(uses if every else ()), *mentions(around)}
-    patterns.wanted = wanted.__contains__
+    return _Selection(prologue, node, variables).query()
 
-    found = patterns.group(node.where, frozenset())
-    if node.valuesClause:
-        if aggregates or node.groupby:
-            raise unsupported("VALUES after a GROUP BY or COUNT", "move it into the braces")
-        found = cases.both(found, patterns.values(node.valuesClause))
-    scope = in_scope(found) if found else frozenset(uses)
-    for name, expr in aliases:
-        found = patterns.bind(found, name, expr, frozenset())
-    head = tuple(
-        dict.fromkeys((v for v in uses if v in scope) if star else (v for v, _ in selected))
-    )
-    for name, expr in selected:
-        if expr is None and name not in scope:
-            raise QueryError(f"SPARQL: no pattern outside FILTER and MINUS binds ?{name.name}")
-    found = cases.padded(found, in_scope(found), lambda v: patterns.bag or v in wanted)
-    bound, body = next(iter(found.items()), (frozenset[Var](), FALSE))
-    if lacking := ordered(wanted & {*scope, *(name for name, _ in aliases)} - bound):
-        body = join(And, [body, cases.unbound(lacking)])
-    bound |= set(lacking)
 
-    keys = (
-        [(unwrap(c.expr), c.order == "DESC") for c in node.orderby.condition]
-        if node.orderby
-        else []
-    )
-    if aggregates or node.groupby or node.having:
-        if star or aliases:
-            raise unsupported("SELECT * or a renamed variable beside GROUP BY or COUNT")
-        groups = _Groups(patterns, body, bound, uses.keys(), node)
-        body, bound = groups.formula(selected, [key for key, _ in keys])
-        keys = [(groups.numbers.get(_counted(key), key), descending) for key, descending in keys]  # type: ignore[arg-type]
-    order = [(k if isinstance(k, Var) else _variable(k, "ORDER BY"), down) for k, down in keys]
-    slices = node.limitoffset
-    offset, limit = (
-        int(slices[key]) if slices and key in slices else None for key in ("offset", "limit")
-    )
-    answer = head[0] if len(head) == 1 else head
-    return Query(answer, body, tuple(o for o in order if o[0] in bound), offset or 0, limit, True)
+class _Selection:
+    """One ``SELECT`` or ``ASK``.
+
+    Attributes:
+        selected: Each variable of the head, with the expression that ``AS`` gives it, if any.
+        aliases: Those of them that are another name for a term.
+        keys: The expressions of ``ORDER BY``, each with whether it is descending.
+    """
+
+    def __init__(self, prologue: Any, node: Any, variables: Set[str]) -> None:
+        self.node, around = node, [node.projection, node.having, node.orderby, node.groupby]
+        aggregates = [part for part in nodes(around) if kind_of(part).startswith("Aggregate")]
+        for aggregate in aggregates:
+            if not _counted(aggregate):
+                raise refusal(aggregate.name)
+        self.counts_repeats = any(not aggregate.distinct for aggregate in aggregates)
+        self.grouped = bool(aggregates or node.groupby or node.having)
+        self.selected = [(Var(str(s.var or s.evar)), s.expr) for s in node.projection or ()]
+        self.aliases = [(v, e) for v, e in self.selected if e is not None and not _counted(e)]
+        conditions = node.orderby.condition if node.orderby else ()
+        self.keys = [(unwrap(key.expr), key.order == "DESC") for key in conditions]
+        self.uses = mentions([node.where, node.valuesClause])
+        self.scope = introduced([node.where, node.valuesClause])
+        self.star = node.name == "SelectQuery" and not self.selected
+        every = self.star or any(aggregate.vars == "*" for aggregate in aggregates)
+        self.wanted = {*(self.uses if every else ()), *mentions(around)}
+        uses = self.uses + mentions([expr for _, expr in self.aliases])
+        self.translator = partial(Translator, prologue, variables, uses, self.wanted)
+
+    def query(self) -> Query:
+        patterns = self.translator(Repeats.TAGGED if self.counts_repeats else Repeats.IGNORED)
+        (body, bound), head = self.pattern(patterns), self.head()
+        keys, hidden = self.keys, list[Var]()
+        if self.grouped:
+            if self.star or self.aliases:
+                raise unsupported("SELECT * or a renamed variable beside GROUP BY or COUNT")
+            groups = _Groups(patterns, body, bound, self.uses.keys(), self.node)
+            body, bound, hidden = groups.formula(self.selected, [key for key, _ in keys])
+            keys = [(groups.numbers.get(_counted(key), key), down) for key, down in keys]  # type: ignore[arg-type]
+        for warning in patterns.warnings:
+            log.warning(warning)
+        order = [(k if isinstance(k, Var) else _variable(k, "ORDER BY"), down) for k, down in keys]
+        order = [(key, down) for key, down in order if key in bound]
+        offset, limit = self.window()
+        answer = head[0] if len(head) == 1 else head
+        # Without a quantifier here, a key that only one count mentions would be bound inside it.
+        query = Query(answer, hide(body, hidden), tuple(order), offset, limit, True)
+        if self.node.modifier or (self.node.name == "AskQuery" and not offset):
+            return query
+        if free(body).keys() <= set(head) and (self.grouped or not patterns.branched):
+            return query  # No row can come twice.
+        return replace(query, solutions=self.solutions(query, body))
+
+    def window(self) -> tuple[int, int | None]:
+        """The offset and the limit. An ``ASK`` has one answer, however many solutions are left."""
+        given = self.node.limitoffset or {}
+        offset, limit = (int(given[key]) if key in given else None for key in ("offset", "limit"))
+        if self.node.name == "AskQuery" and offset and limit != 0:
+            limit = 1
+        return offset or 0, limit
+
+    def solutions(self, query: Query, body: Formula) -> Formula:
+        """:attr:`Query.solutions`, given the query's ``body`` with all its variables free."""
+        if self.grouped:
+            found = once(body)
+        elif (found := self.pattern(self.translator(Repeats.WITNESSED))[0]) == body:
+            return query.body
+        return closed([found], {*query.head, *(key for key, _ in query.order)})
+
+    def head(self) -> tuple[Var, ...]:
+        """The variables of the answers, in the order of the text."""
+        if self.star:
+            return tuple(variable for variable in self.uses if variable in self.scope)
+        taken = set(self.scope)
+        for name, expr in self.selected:
+            if expr is not None:
+                check_new(name, taken)
+                taken.add(name)
+            elif name not in self.scope:
+                raise QueryError(f"SPARQL: no pattern outside FILTER and MINUS binds ?{name.name}")
+        return tuple(dict(self.selected))
+
+    def pattern(self, patterns: Translator) -> tuple[Formula, Domain]:
+        """The formula of ``WHERE`` and the aliases, and the variables that it binds."""
+        node, found = self.node, patterns.group(self.node.where, frozenset())
+        if node.valuesClause:
+            if self.grouped:
+                raise unsupported("VALUES after a GROUP BY or COUNT", "move it into the braces")
+            found = cases.both(found, patterns.values(node.valuesClause))
+        for name, expr in self.aliases:
+            found = patterns.bind(found, name, expr, frozenset())
+        found = cases.padded(found, in_scope(found), patterns.keeps)
+        bound, body = next(iter(found.items()), (frozenset[Var](), FALSE))
+        if lacking := ordered(self.wanted & {*self.scope, *dict(self.aliases)} - bound):
+            body = join(And, [body, cases.unbound(lacking)])
+        return body, bound | set(lacking)
 
 
 class _Groups:
@@ -145,15 +210,13 @@ class _Groups:
 
     def formula(
         self, selected: list[tuple[Var, Any]], keys: list[Any]
-    ) -> tuple[Formula, frozenset[Var]]:
-        """The groups, and the variables that they bind."""
+    ) -> tuple[Formula, frozenset[Var], list[Var]]:
+        """The groups, the variables that they bind, and their keys that nothing else needs."""
         found: list[Formula] = []
         for name, expr in selected:
             if not (counted := _counted(expr)):
                 if name not in self.by:
                     raise QueryError(f"SPARQL: ?{name.name} is selected, so it must be in GROUP BY")
-            elif name in self.bound or [other for other, _ in selected].count(name) > 1:
-                raise QueryError(f"SPARQL: AS needs a new variable, and ?{name.name} is bound")
             elif self.numbers.setdefault(counted, name) != name:
                 found.append(Compare("is", name, self.numbers[counted]))
         for counted in filter(None, map(_counted, keys)):
@@ -161,16 +224,19 @@ class _Groups:
         names = {name for name, _ in selected}
         for name in mentions(self.having).keys() & names - set(self.by):
             raise unsupported(f"?{name.name} in HAVING", "repeat its COUNT there")
+        for name in _outside_counts([self.having, keys]) & self.bound - set(self.by):
+            raise QueryError(
+                f"SPARQL: ?{name.name} is in HAVING or ORDER BY, so it must be in GROUP BY"
+            )
         found += map(self.condition, self.having)
         found = [self.count(counted, "=", name) for counted, name in self.numbers.items()] + found
         whole = join(And, found)
         top = parts(whole) if isinstance(whole, And) else [whole]
         if self.grouped and not any(isinstance(part, Count) and part.needs_members for part in top):
             whole = join(And, [closed([self.body], set(self.by)), whole])
-        # Without a quantifier here, a key that only one count mentions would be bound inside it.
-        shown = names | mentions([key for key in keys if not _counted(key)]).keys()
-        whole = hide(whole, [key for key in self.by if key not in shown])
-        return whole, frozenset([*self.by, *self.numbers.values(), *names])
+        shown = names | _outside_counts(keys)
+        hidden = [key for key in self.by if key not in shown]
+        return whole, frozenset([*self.by, *self.numbers.values(), *names]), hidden
 
     def condition(self, node: Any) -> Formula:
         """One condition of ``HAVING``, with a case for each set of keys that may be unbound."""
@@ -216,6 +282,6 @@ class _Groups:
             else self.patterns.term(unwrap(right))
         )
         if counted not in self.numbers and (threshold := _number(other)) is not None:
-            return self.count(counted, op, threshold)
+            return self.count(counted, OPPOSITE.get(op, op), threshold)
         found = Compare(op, self.number(counted), other)
         return found if free(found).keys() <= {*visible, *self.numbers.values()} else FALSE

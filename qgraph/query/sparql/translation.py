@@ -1,14 +1,14 @@
 """From the patterns and conditions of rdflib's parse tree to formulas."""
 
-import logging
 from collections.abc import Callable, Iterable, Mapping, Set
 from dataclasses import replace
+from enum import Enum, auto
 from functools import partial
 from itertools import count
 from typing import Any
 
 from qgraph.errors import QueryError
-from qgraph.kg.magnitudes import OPPOSITE
+from qgraph.kg.magnitudes import NEGATED
 from qgraph.kg.values import STRING, Literal
 from qgraph.query.formula import (
     FALSE,
@@ -29,6 +29,7 @@ from qgraph.query.formula import (
     Var,
     free,
     join,
+    once,
     parts,
     with_parts,
 )
@@ -36,9 +37,15 @@ from qgraph.query.sparql import cases
 from qgraph.query.sparql.cases import UNIT, Cases, Domain, both, closed, extend, gather, in_scope
 from qgraph.query.sparql.names import Namespaces
 from qgraph.query.sparql.syntax import INVERSE, unsupported
-from qgraph.query.sparql.tree import TERMS, kind_of, mentions, refusal, unwrap
-
-log = logging.getLogger(__name__)
+from qgraph.query.sparql.tree import (
+    TERMS,
+    check_new,
+    introduced,
+    kind_of,
+    mentions,
+    refusal,
+    unwrap,
+)
 
 Comparison = Callable[[str, Any, Any], Formula]
 _NONE: Domain = frozenset()
@@ -60,46 +67,72 @@ def _case(formula: Formula) -> Cases:
     return {frozenset(free(formula)): formula}
 
 
+class Repeats(Enum):
+    """What a translation makes of solutions that are repeated."""
+
+    IGNORED = auto()
+    WITNESSED = auto()  # Each is one witness, which joins count without listing them.
+    TAGGED = auto()  # Each has a binding of its own, so that it can be a member of a count.
+
+
 class Translator:
     """Translates the patterns of one query.
 
     Args:
         variables: The names that new variables must avoid.
         uses: How often each variable stands in the query's patterns.
+        wanted: The variables that the answers need.
 
     Attributes:
-        wanted: Whether the answers need a variable.
-        bag: Whether repeated solutions will be counted, so that each needs a binding of its own.
+        branched: Whether a union or a table may have given the same solution twice.
+        warnings: What is valid, and probably a mistake.
     """
 
-    def __init__(self, prologue: Any, variables: Set[str], uses: Mapping[Var, int]) -> None:
+    def __init__(
+        self,
+        prologue: Any,
+        variables: Set[str],
+        uses: Mapping[Var, int],
+        wanted: Set[Var],
+        repeats: Repeats,
+    ) -> None:
         self.namespaces, self.uses = Namespaces(prologue), uses
         self.fresh = (Var(f"_{n}") for n in count(1) if f"_{n}" not in variables)
         self.tags = (Var(f"#t{n}") for n in count(1))
         self.blanks: dict[str, tuple[Var, object]] = {}  # with the basic pattern that each is in
-        self.wanted: Callable[[Var], bool] = lambda variable: False
-        self.atoms, self.bag = 0.0, False
+        self.wanted, self.repeats = wanted, repeats
+        self.atoms, self.branched, self.warnings = 0.0, False, set[str]()
+
+    def keeps(self, variable: Var) -> bool:
+        return self.repeats is Repeats.TAGGED or variable in self.wanted
+
+    def once(self, formula: Formula) -> Formula:
+        """A test or a path that gives one solution, in however many ways it holds."""
+        return once(formula) if self.repeats is Repeats.WITNESSED else formula
 
     def padded(self, found: Cases, node: Any) -> Cases:
         """The cases of ``node``, as few as the variables that stand nowhere else allow."""
         own = mentions(node)
         settled = {v for v in in_scope(found) if own[v] == self.uses.get(v, 0)}
-        return cases.padded(found, settled, lambda v: self.bag or self.wanted(v))
+        return cases.padded(found, settled, self.keeps)
 
     def union(self, branches: list[Cases], node: Any = None) -> Cases:
         if len(branches) == 1:
             return branches[0]
-        if self.bag:
+        self.branched = True
+        # Two empty branches would be simplified to one, and so lose a witness.
+        empty = any(branch.get(_NONE) is TRUE for branch in branches)
+        if self.repeats is Repeats.TAGGED or (self.repeats is Repeats.WITNESSED and empty):
             tag = next(self.tags)
             branches = [both(b, _case(OneOf((tag,), ((i,),)))) for i, b in enumerate(branches)]
         return self.padded(gather(case for branch in branches for case in branch.items()), node)
 
     def existentially(self, translate: Callable[[], Cases]) -> Cases:
         """A pattern of which it only matters whether it holds."""
-        before = self.bag, self.wanted
-        self.bag, self.wanted = False, lambda variable: False
+        before = self.repeats, self.wanted
+        self.repeats, self.wanted = Repeats.IGNORED, _NONE
         found = translate()
-        self.bag, self.wanted = before
+        self.repeats, self.wanted = before
         return found
 
     def group(self, node: Any, outer: Domain) -> Cases:
@@ -126,7 +159,7 @@ class Translator:
             raise refusal(node.name)
         self.count(1 / 16)
         found, filters, basic = UNIT, [], id(node)
-        for part in node.part or ():
+        for at, part in enumerate(node.part or ()):
             if part.name == "Filter":
                 filters.append(part.expr)
                 continue
@@ -147,7 +180,8 @@ class Translator:
             elif part.name == "InlineData":
                 found = both(found, self.values(part))
             elif part.name == "Bind":
-                found = self.bind(found, Var(str(part.var)), part.expr, outer)
+                check_new(variable := Var(str(part.var)), introduced(node.part[:at]) | outer)
+                found = self.bind(found, variable, part.expr, outer)
             else:
                 raise refusal(part.name)
             Query((), And(tuple(found.values()))).check_size()  # each part may double it
@@ -162,7 +196,9 @@ class Translator:
                 "use FILTER NOT EXISTS",
             )
         if not shared:
-            log.warning("a MINUS shares no variable with what precedes it, so it removes nothing")
+            self.warnings.add(
+                "a MINUS shares no variable with what precedes it, so it removes nothing"
+            )
 
         def absent(domain: Domain) -> Cases:
             found = [formula for bound, formula in right.items() if bound & domain]
@@ -189,7 +225,8 @@ class Translator:
         variables = [Var(str(variable)) for variable in node.var or ()]
         if len(set(variables)) < len(variables):
             raise QueryError("SPARQL: a variable is listed twice in this VALUES")
-        tags = [next(self.tags)] * self.bag
+        self.branched = True
+        tags = [] if self.repeats is Repeats.IGNORED else [next(self.tags)]
         found: dict[tuple[Var, ...], list[tuple[Any, ...]]] = {}
         for number, row in enumerate(node.value or ()):
             cells = list(row) if kind_of(row) == "ParseResults" else [row]
@@ -200,20 +237,20 @@ class Translator:
             given = {
                 v: self.term(c) for v, c in zip(variables, cells, strict=True) if type(c) is not str
             }
-            found.setdefault((*given, *tags), []).append((*given.values(), *[number] * self.bag))
+            found.setdefault((*given, *tags), []).append((*given.values(), *[number] * len(tags)))
         return self.padded({frozenset(v): OneOf(v, tuple(rows)) for v, rows in found.items()}, node)
 
     def bind(self, left: Cases, variable: Var, node: Any, outer: Domain) -> Cases:
         """``(term AS ?variable)``."""
-        if variable in in_scope(left):
-            raise QueryError(f"SPARQL: AS needs a new variable, and ?{variable.name} is bound")
         if not isinstance(term := self.term(unwrap(node)), Var):
             return both(left, _case(OneOf((variable,), ((term,),))))
         same: Cases = {frozenset([variable]): Compare("is", variable, term)}
         return extend(left, {term}, lambda domain: same if term in domain | outer else UNIT)
 
     def conditions(self, filters: Iterable[Any], visible: Domain) -> Formula:
-        return join(And, [self.condition(node, visible, True) for node in filters])
+        whole = join(And, [self.condition(node, visible, True) for node in filters])
+        tests = parts(whole) if isinstance(whole, And) else [whole]
+        return join(And, [self.once(test) for test in tests])
 
     def condition(
         self, node: Any, visible: Domain, truth: bool, compare: Comparison | None = None
@@ -245,7 +282,7 @@ class Translator:
                     absent, [compare("!=" if absent else "=", node.expr, o) for o in others]
                 )
             case "RelationalExpression":
-                return compare(node.op if truth else OPPOSITE[node.op], node.expr, node.other)
+                return compare(node.op if truth else NEGATED[node.op], node.expr, node.other)
         raise unsupported("a FILTER on a bare term") if kind in TERMS else refusal(kind)
 
     def comparison(self, visible: Domain, op: str, left: Any, right: Any) -> Formula:
@@ -266,6 +303,8 @@ class Translator:
             raise refusal("Builtin_LANG")
         if not isinstance(variable := self.term(unwrap(tagged.arg)), Var):
             raise unsupported("LANG of a constant")
+        if not by_range and language[:1].isupper():  # The case that the file had is not kept.
+            raise unsupported("a language in capitals", "write it in lower case")
         return Language(variable, str(language), by_range, truth) if variable in visible else FALSE
 
     def path(self, node: Any, head: Term, tail: Term) -> Cases:
@@ -281,12 +320,13 @@ class Translator:
                 return self.path(node.part, tail, head)
             case "PathElt" if node.mod:
                 ends = next(self.tags), next(self.tags)
-                once = node.mod == "?"
-                between = (head, tail) if once else ends
+                optional = node.mod == "?"
+                between = (head, tail) if optional else ends
                 steps = self.existentially(partial(self.path, node.part, *between)).values()
                 move = closed(steps, {end for end in between if isinstance(end, Var)})
-                repeated = Closure(ends, FALSE if once else move, head, tail, int(node.mod == "+"))
-                return _case(Or((repeated, move)) if once else repeated)
+                if optional:
+                    return _case(self.once(Or((Closure(ends, FALSE, head, tail, 0), move))))
+                return _case(Closure(ends, move, head, tail, int(node.mod == "+")))
             case "PathElt":
                 return self.path(node.part, head, tail)
             case "PathNegatedPropertySet":

@@ -1,7 +1,7 @@
 """Looking at rdflib's parse tree. Its algebra is not used: that reorders and drops patterns."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any
 
 from qgraph.errors import QueryError
@@ -49,6 +49,11 @@ def refusal(kind: str) -> QueryError:
     return unsupported(what, _ADVICE.get(kind, advice))
 
 
+def check_new(variable: Var, taken: Container[Var]) -> None:
+    if variable in taken:
+        raise QueryError(f"SPARQL: AS needs a new variable, and ?{variable.name} is bound")
+
+
 def unwrap(node: Any) -> Any:
     """Skip the levels of operator precedence that hold no operator."""
     while kind_of(node).endswith("Expression") and node.other is None:
@@ -56,17 +61,32 @@ def unwrap(node: Any) -> Any:
     return node
 
 
+def _children(node: Any) -> list[Any]:
+    if isinstance(node, dict):
+        return list(dict.values(node))
+    return [] if node is None or isinstance(node, str) else list(node)
+
+
 def nodes(node: Any) -> Iterator[Any]:
     """``node`` and all beneath it, in the order of the text."""
     stack = [node]
     while stack:
         yield (node := stack.pop())
-        if isinstance(node, dict):
-            stack += reversed(list(dict.values(node)))
-        elif not isinstance(node, str) and node is not None:
-            stack += reversed(list(node))
+        stack += reversed(_children(node))
 
 
 def mentions(node: Any) -> Counter[Var]:
     """How often each variable stands in ``node``, in the order of the text."""
     return Counter(Var(str(part)) for part in nodes(node) if kind_of(part) == "Variable")
+
+
+def introduced(node: Any) -> set[Var]:
+    """The variables that some patterns bring into scope, whether or not they can ever bind them."""
+    match kind_of(node):
+        case "Filter" | "MinusGraphPattern":
+            return set()
+        case "Bind":
+            return {Var(str(node.var))}
+        case "Variable":
+            return {Var(str(node))}
+    return set().union(*map(introduced, _children(node)))
