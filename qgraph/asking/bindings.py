@@ -9,6 +9,7 @@ import torch
 
 from qgraph.asking.answers import Edge, Witness
 from qgraph.asking.reasons import reasons_for
+from qgraph.joins.details import LISTED
 from qgraph.joins.plan import conjuncts
 from qgraph.joins.ranking import Ranking
 from qgraph.joins.tables import SCORE, Table, length
@@ -32,8 +33,6 @@ from qgraph.query.formula import (
     substituted,
 )
 from qgraph.query.resolve import Resolved
-
-_MEMBERS = 10  # of a count that are shown, unless it asks for more
 
 Node = dict[str, Any]
 Row = Callable[[Formula, object], Any]
@@ -114,7 +113,8 @@ class RowWriter:
             case Count():
                 return {"op": "count", **node, **self.count(part, row, negated)}
             case Closure(_, step):
-                steps = [self.node(step, _row(rows, 0), negated) for rows in self.detail(part, row)]
+                rows = self.detail(part, row)
+                steps = [self.node(step, _row(rows, at), negated) for at in range(length(rows))]
                 return {
                     "op": "path",
                     **node,
@@ -170,20 +170,19 @@ class RowWriter:
         )
         return len(self.edges) - 1
 
-    def detail(self, part: Formula, row: Row) -> list[Table]:
-        kept, number = divmod(row(part, "detail"), 2**44)
-        return self.ranking.details[kept](number)
+    def detail(self, part: Formula, row: Row) -> Table:
+        return self.ranking.details.find(np.array([row(part, "detail")]))[1]
 
     def count(self, count: Count, row: Row, negated: bool) -> Node:
         """The recorded members, and then the likeliest that could change the count's truth."""
-        (members,) = self.detail(count, row)
+        members = self.detail(count, row)
         recorded, text = int((members[SCORE] >= 1).sum()), self.text(count, row)
         number = recorded if isinstance(count.number, Var) else int(count.number)
         rising = count.op in (">", ">=")
         wanted = max(number + (count.op == ">") - recorded, 0)
-        more = min(wanted + 1, _MEMBERS) if wanted else 0 if rising else 2
+        more = min(wanted + 1, LISTED) if wanted else 0 if rising else 2
         shown = [
-            *range(min(recorded, _MEMBERS)),
+            *range(min(recorded, LISTED)),
             *range(recorded, min(recorded + more, length(members))),
         ]
         against = [not rising and at >= max(recorded, number * (count.op == "=")) for at in shown]

@@ -26,7 +26,7 @@ class Paths:
 
     Attributes:
         keys: ``[pairs]``, sorted.
-        best, entries: ``[pairs]``, the score of the best path, and what :meth:`path` finds it by.
+        best, entries: ``[pairs]``, the score of the best path, and what :meth:`steps` finds it by.
     """
 
     def __init__(
@@ -123,10 +123,17 @@ class Paths:
             search.predicted.miss(priority[~room])
         return room
 
-    def path(self, entry: int) -> list[Table]:
-        """A table of one row for each step, from the closure's head to its tail."""
-        steps = []
-        while entry:
-            steps.append(take(self.rounds[entry // _ROUND - 1], np.array([entry % _ROUND])))
-            entry = int(steps[-1][_ENTRY][0])
-        return steps if self.step.inverse else steps[::-1]
+    def steps(self, entries: np.ndarray) -> tuple[np.ndarray, Table]:
+        """Lists the steps of the paths at ``entries`` ``[n]``, each from its head to its tail."""
+        entries, owners, found = entries.copy(), [entries[:0]], [tables.table({}, 0)]
+        while entries.any():  # a path's earlier steps lie in earlier rounds
+            rounds, rows = np.divmod(entries, _ROUND)
+            latest = (rounds == rounds.max()).nonzero()[0]
+            step = take(self.rounds[rounds.max() - 1], rows[latest])
+            entries[latest] = step[_ENTRY]
+            owners.append(latest)
+            found.append(tables.table({}, len(latest)) | step)
+        direction = 1 if self.step.inverse else -1
+        owner, steps = np.concatenate(owners[::direction]), tables.stack(found[::direction])
+        order = owner.argsort(kind="stable")
+        return owner[order], take(steps, order)

@@ -5,12 +5,11 @@ that, a wide one follows, which ignores whatever lies below. The top answers are
 with their variables bound, which leaves little to cut.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 
 from qgraph.cache import RowCache
 from qgraph.joins import tables
+from qgraph.joins.details import Details
 from qgraph.joins.limits import Clock
 from qgraph.joins.plan import Plan, Planner
 from qgraph.joins.predicted import PredictedEdges
@@ -59,7 +58,7 @@ class Ranking:
             resolved.query.head,
         )
         self.clock, self.cache, self.logic, self.witnesses = clock, cache, logic, witnesses
-        self.details: list[Callable[[int], list[Table]]] = []
+        self.details = Details()
         self.planner, self.exhaustive = Planner(self.universe, True), True
         self.bound = self.planner.plan(self.body, self.head, self.head)
         self.monotone, kinds = is_monotone(self.body), set(map(type, walk(self.body)))
@@ -125,6 +124,10 @@ class Ranking:
             budget = rows if self.entities <= rows else max(self.narrow[0], 4 * length(batch))
             found.append(self.search(self.bound, batch, budget, max(limit, 16 * size))[0])
         return tables.stack(found)
+
+    def witnessed(self, answers: Table) -> Table:
+        """The rows to show as the witnesses of ``answers``."""
+        return self.scored(answers)
 
     def rescored(self, found: Table, top: int | None) -> Table:
         """``found`` with its top answers scored again, less any whose score may be too high."""

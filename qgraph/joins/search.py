@@ -15,6 +15,7 @@ from qgraph.evidence.edges import CEILING
 from qgraph.joins import tables
 from qgraph.joins.chances import distributions
 from qgraph.joins.closures import Paths
+from qgraph.joins.details import Details, Lister, by_group
 from qgraph.joins.limits import MAX_ROWS, Clock, TooManyRows
 from qgraph.joins.plan import Op, Plan, Step
 from qgraph.joins.predicted import PredictedEdges, Requests, strongest
@@ -39,7 +40,7 @@ class Search:
 
     Attributes:
         excluded: Variables, and the sorted hashes of the bindings of theirs that are no answers.
-        details: For the witnesses of counts and closures, functions from a number to rows.
+        details: The rows for the witnesses of counts and closures.
     """
 
     def __init__(
@@ -51,12 +52,12 @@ class Search:
         logic: Logic | None = None,
         witnesses: int = 0,
         threshold: float = 0.0,
-        details: list[Callable[[int], list[Table]]] | None = None,
+        details: Details | None = None,
     ) -> None:
         self.universe, self.terms, self.edges = universe, universe.terms, universe.terms.edges
         self.clock, self.limit, self.predicted, self.threshold = clock, limit, predicted, threshold
         self.logic, self.witnesses, self.share = logic or Logic.named("godel"), witnesses, 1.0
-        self.details = [] if details is None else details
+        self.details = details or Details()
         self.excluded: tuple[Sequence[Var], np.ndarray] | None = None
 
     def run(self, plan: Plan, rows: Table | None = None) -> Table:
@@ -82,7 +83,8 @@ class Search:
             return self.replace(predicted=None, limit=MAX_ROWS, threshold=0.0)
         return self.replace(threshold=self.threshold * _SMALL_PART)
 
-    def combine(self, operator: Callable[..., torch.Tensor], *scores: np.ndarray) -> np.ndarray:
+    @staticmethod
+    def combine(operator: Callable[..., torch.Tensor], *scores: np.ndarray) -> np.ndarray:
         return operator(*map(torch.from_numpy, scores)).numpy()
 
     def conjoined(self, rows: Table, scores: np.ndarray) -> Table:
@@ -156,11 +158,9 @@ class Search:
         }
         return rows | {(id(step.part), what): column for what, column in found.items()}
 
-    def detail(self, rows: Callable[[int], list[Table]], numbers: np.ndarray) -> np.ndarray:
-        """A column by which a witness finds ``rows(number)``."""
-        if self.witnesses:
-            self.details.append(rows)
-        return numbers + (len(self.details) - 1 << 44)
+    def detail(self, rows: Lister, numbers: np.ndarray) -> np.ndarray:
+        """A column by which a witness finds the ``rows`` of its number."""
+        return self.details.add(rows, numbers) if self.witnesses else numbers
 
     def lookup(self, step: Step, rows: Table) -> Table:
         assert step.rows is not None
@@ -286,14 +286,11 @@ class Search:
         elif sure.all():
             found[SCORE] = OPERATORS[count.op](recorded, count.number).astype(float)
         else:
-            found[SCORE] = _chance(count, recorded, label[~sure], members[SCORE][~sure], self.clock)
+            chances = label[~sure], members[SCORE][~sure]
+            found[SCORE] = chance_of_count(count, recorded, *chances, self.clock)
         if count.needs_members:
             found[WAYS] = np.maximum(recorded, 1.0)
-
-        def listed(group: int) -> list[Table]:
-            some = (label == group).nonzero()[0]
-            return [take(members, some[(-members[SCORE][some]).argsort(kind="stable")])]
-
+        listed = by_group(members, label, members[SCORE])
         found = self.with_witness(
             step, found, found[SCORE], detail=self.detail(listed, np.arange(size))
         )
@@ -312,7 +309,7 @@ class Search:
         for term, column in (source, origins[origin]), (target, reached):
             agree &= (found.setdefault(term, column) if isinstance(term, Var) else term) == column
         found = found if agree.all() else take(found, agree)
-        detail = self.detail(paths.path, found.pop(_ENTRY))
+        detail = self.detail(paths.steps, found.pop(_ENTRY))
         return self.joined(step, rows, self.with_witness(step, found, found[SCORE], detail=detail))
 
 
@@ -324,7 +321,7 @@ def hashed(rows: Table, variables: Sequence[Var]) -> np.ndarray:
     return found
 
 
-def _chance(
+def chance_of_count(
     count: Count, recorded: np.ndarray, group: np.ndarray, chances: np.ndarray, clock: Clock
 ) -> np.ndarray:
     """``[groups]``: the chance that a count holds, given ``recorded`` and predicted members."""

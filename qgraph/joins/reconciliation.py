@@ -1,0 +1,158 @@
+"""Giving the rows of the top answers the scores that are shown for their edges.
+
+This is :mod:`qgraph.engine.reconciliation` for tables. A row holds its witness in columns, so its
+score is worked out again from those, with no further search.
+"""
+
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from qgraph.joins import tables
+from qgraph.joins.details import LISTED, by_group
+from qgraph.joins.plan import conjuncts, predicts
+from qgraph.joins.ranking import Ranking
+from qgraph.joins.search import Search, chance_of_count
+from qgraph.joins.tables import SCORE, Table, length, take
+from qgraph.query.formula import And, Atom, Closure, Count, Exists, Formula, Not, Or, Term, Var
+
+
+class ReconciledRanking(Ranking):
+    """A :class:`Ranking` whose results have the ``shown`` scores of their edges.
+
+    Args:
+        shown: Gives the scores ``[n]`` of edges ``[n, 3]``.
+        spare: How many answers beyond the top are reconciled, as they may then enter it.
+    """
+
+    def __init__(
+        self, shown: Callable[[Tensor], Tensor], spare: int, *others: Any, witnesses: int
+    ) -> None:
+        # Every answer needs a witness to be scored by, also where none is to be shown.
+        super().__init__(*others, witnesses=max(witnesses, 1))  # type: ignore[misc]
+        self.shown, self.spare = shown, spare
+
+    def among(self, known: Table, top: int | None) -> Table:
+        top = top and top + self.spare
+        return self._reconciled(super().among(known, top), top)
+
+    def best(self, top: int | None, known: Table) -> Table:
+        top = top and top + self.spare
+        return self._reconciled(super().best(top, known), top)
+
+    def witnessed(self, answers: Table) -> Table:
+        return self._reconciled(self.scored(answers), None)
+
+    def _reconciled(self, found: Table, top: int | None) -> Table:
+        """The rows of the ``top`` answers in ``found``.
+
+        An answer's score is that of the row that the search found best, so that it does not depend
+        on how many others were asked for. One of those that now scores more is left out.
+        """
+        if top is not None:
+            found = take(found, tables.has_match(found, self.top_answers(found, top), self.head))
+        answer, answers = tables.grouped(found, self.head)
+        deciding = tables.largest(answer, answers, found[SCORE])[1]
+        rows = dict(found)
+        scores = rows[SCORE] = self._rescore(self.body, rows)
+        return take(rows, (scores > 0) & (scores <= scores[deciding][answer]))
+
+    def _rescore(self, part: Formula, rows: Table) -> np.ndarray:
+        """``[rows]``: the score of ``part``. Its columns in ``rows`` are replaced by new ones."""
+        if isinstance(part, And | Exists | Or):
+            either = isinstance(part, Or)
+            parts = part.parts if isinstance(part, Or) else conjuncts(part)
+            operator = self.logic.disjoin if either else self.logic.conjoin
+            neutral = np.full(length(rows), 0.0 if either else 1.0)
+            operands = [self._rescore(operand, rows) for operand in parts]
+            return reduce(lambda a, b: Search.combine(operator, a, b), operands, neutral)
+        # A part scores 0 in the rows whose witness takes another branch.
+        scores = rows.get((id(part), SCORE), np.zeros(length(rows))).copy()
+        if not predicts(part) or not scores.any():
+            return scores
+        match part:
+            case Atom():
+                predicted = (scores > 0) & (scores < 1)
+                scores[predicted] = self._edges(part, rows, predicted)
+            case Not(inside):
+                best = rows[id(part), "inside"] > 0
+                rows[id(part), "inside"] = self._rescore(inside, rows) * best
+                scores[best] = Search.combine(self.logic.negate, rows[id(part), "inside"][best])
+            case Count() | Closure():
+                self._restate_details(part, rows, scores)
+        rows[id(part), SCORE] = scores
+        return scores
+
+    def _edges(self, atom: Atom, rows: Table, chosen: np.ndarray) -> np.ndarray:
+        """``[m]``: the shown score of ``atom`` in the rows of the mask ``chosen``."""
+        assert self.cache
+        self.clock.check()
+
+        def column(term: Term) -> np.ndarray:
+            if isinstance(term, Var):
+                return rows[id(atom), term][chosen]
+            return np.full(chosen.sum(), term)
+
+        if isinstance(atom.relation, Var):
+            relation = rows[id(atom), "walked"][chosen] & ~1
+        else:
+            relation = column(atom.relation)
+        edges = np.stack([column(atom.head), relation, column(atom.tail)], 1, dtype=np.int64)
+        return self.shown(torch.from_numpy(edges).to(self.cache.rows.device)).cpu().numpy()
+
+    def _restate_details(self, part: Count | Closure, rows: Table, scores: np.ndarray) -> None:
+        """Reconcile the members or the steps behind ``part``, and update its ``scores``.
+
+        They are listed anew, in the order of a merit that each of them gets.
+        """
+        holds, column = scores > 0, rows[id(part), "detail"].copy()
+        keys, place = np.unique(column[holds], return_inverse=True)
+        owner, inner = self.details.find(keys)
+        if not len(owner):
+            return
+        if isinstance(part, Count):
+            totals, merit = self._members(part, inner, owner, len(keys))
+        else:
+            totals, merit = self._steps(part, inner, owner, len(keys))
+        scores[holds] = totals[place]
+        column[holds] = self.details.add(by_group(inner, owner, merit), place)
+        rows[id(part), "detail"] = column
+
+    def _members(
+        self, count: Count, members: Table, group: np.ndarray, groups: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Reconcile ``members``, and give the count's score ``[groups]`` and their merit.
+
+        Only the members that a witness can list are reconciled, and they stay ahead of the others.
+        """
+        sure, place = members[SCORE] >= 1, _places(group)
+        recorded = np.bincount(group[sure], minlength=groups)
+        listed = place - np.where(sure, 0, recorded[group]) < LISTED
+        some = take(members, listed)
+        some[SCORE] = self._rescore(count.part, some)
+        for key, column in some.items():
+            members[key][listed] = column
+        merit = members[SCORE] + listed + 2 * sure
+        if isinstance(count.number, Var):  # such a count is of recorded members alone
+            return np.ones(groups), merit
+        chances = group[~sure], members[SCORE][~sure]
+        return chance_of_count(count, recorded, *chances, self.clock), merit
+
+    def _steps(
+        self, closure: Closure, steps: Table, path: np.ndarray, paths: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Reconcile ``steps``, and give the closure's score ``[paths]`` and their merit."""
+        scores, place, totals = self._rescore(closure.part, steps), _places(path), np.ones(paths)
+        for depth in range(place.max() + 1):
+            going, step = path[place == depth], scores[place == depth]
+            totals[going] = Search.combine(self.logic.conjoin, totals[going], step)
+        return totals, -place
+
+
+def _places(group: np.ndarray) -> np.ndarray:
+    """``[n]``: each item's place in its group, for a sorted ``group`` ``[n]``."""
+    return np.arange(len(group)) - group.searchsorted(group)
