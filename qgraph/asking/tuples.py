@@ -1,6 +1,7 @@
 """One question of any form, answered by joins: the known tuples, and then the likeliest others."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,13 @@ import numpy as np
 from qgraph.asking import repeats
 from qgraph.asking.answers import Answer, Answers, Columns, Witness
 from qgraph.asking.bindings import RowWriter
+from qgraph.engine.reconciliation import SPARE
 from qgraph.errors import QueryError
 from qgraph.joins import recorded, tables
 from qgraph.joins.limits import Clock
 from qgraph.joins.plan import predicts
 from qgraph.joins.ranking import Ranking
+from qgraph.joins.reconciliation import ReconciledRanking
 from qgraph.joins.tables import SCORE, WAYS, Table, length, take
 from qgraph.methods.base import Method
 from qgraph.methods.search import Exact, Propagate
@@ -67,9 +70,11 @@ class _Question:
         if predicted not in self.rankings:
             method, count = self.method, self.count if predicted or not self.predicts else 1
             parts: Any = None, Logic.named("godel"), 1
+            build: Any = Ranking
             if predicted and isinstance(method, Propagate):
                 parts = method.edges, method.traversal.logic, method.k / Propagate.k
-            self.rankings[predicted] = Ranking(self.resolved, self.clock, *parts, witnesses=count)  # type: ignore[misc]
+                build = partial(ReconciledRanking, method.shown, SPARE) if method.shown else Ranking
+            self.rankings[predicted] = build(self.resolved, self.clock, *parts, witnesses=count)
         return self.rankings[predicted]
 
     def known(self, top: int | None) -> tuple[Table, Table]:
@@ -140,7 +145,8 @@ class _Question:
         if self.count:
             if length(first) and not rescore_known:
                 predicted = self.predicts and self.count > 1
-                explained.append((self.ranking(predicted).scored(self.each_once(first)), predicted))
+                rows = self.ranking(predicted).witnessed(self.each_once(first))
+                explained.append((rows, predicted))
             answers = tuple(self.explained(list(answers), shown, explained))
         total = max(num_known - query.offset, 0)
         total = total if query.limit is None else min(total, query.limit)
