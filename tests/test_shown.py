@@ -127,7 +127,7 @@ def test_many_facts_score_as_few_do(starved):
         "?x : speaks(?x, French) and not borders(?x, Mali)",
         "?x, ?y : borders(?x, Chad) and borders(?x, ?y)",
         "?x : count(?y : borders(?x, ?y) and in_continent(?y, Asia)) >= 3",
-        "?x : borders+(Peru, ?x)",
+        "?x : borders+(Haiti, ?x)",
         "SELECT ?x ?y { ?x :borders :Chad . ?x :speaks ?y }",
     ],
 )
