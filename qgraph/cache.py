@@ -54,8 +54,9 @@ class RowCache:
             new = missing[part * len(missing) // parts : (part + 1) * len(missing) // parts]
             slots = range(self.next, self.next + len(new))
             self.fill(keys.new_tensor(new), self.rows[slots.start : slots.stop])
-            self.slots.update(zip(new, slots, strict=True))
+            # Wherever Ctrl-C falls, no key may keep a slot that could be filled again unnoticed.
             self.keys.update(zip(slots, new, strict=True))
+            self.slots.update(zip(new, slots, strict=True))
             self.next = slots.stop
         self.computed += len(missing)
         return keys.new_tensor([self.slots[key] for key in wanted]).view(keys.shape)
@@ -70,7 +71,8 @@ class RowCache:
             if not (taken := [slot for slot in range(self.next, stop) if slot in self.keys]):
                 break
             for slot in taken:
-                del self.slots[self.keys.pop(slot)]
+                self.slots.pop(self.keys[slot], None)
+                del self.keys[slot]
         if stop > len(self.rows):
             usual = _MB * 2**20 // (self.width * self.rows.element_size())
             size = min(max(4 * stop, min(max(64 * stop, usual // 16), usual)), self.capacity)

@@ -26,6 +26,7 @@ from qgraph.kg.index import FactIndex
 from qgraph.kg.terms import Terms
 from qgraph.kg.vocabulary import Vocabulary
 from qgraph.methods.base import Method
+from qgraph.nn.lessons import Lesson, note_origin
 from qgraph.survey.calls import Survey
 from qgraph.tensors import largest, no_autograd, resolve_device
 from qgraph.weights import Weights
@@ -58,6 +59,9 @@ class Model(Survey):
         self.weights, self.settings = weights, dict(settings)
         self._methods: dict[str, Method] = {}
         self._lineage = Lineage()
+        supplied = "dim" not in settings  # Only a predictor from the user has no such setting.
+        note_origin([weights.predictor], Lesson(graph.vocabulary, graph.train, assumed=supplied))
+        note_origin(weights.messages.values(), Lesson(graph.vocabulary, graph.train))
 
     def __reduce__(self) -> tuple:
         parts = self.graph, self.weights, self.settings  # without the caches

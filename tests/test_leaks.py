@@ -13,10 +13,10 @@ from reference import random_graph, random_model
 from torch import nn
 
 import qgraph
-from qgraph import Benchmark, ModelError, networks
+from qgraph import Benchmark, Model, ModelError, networks
 from qgraph.benchmark.sampler import sample
 from qgraph.kg.vocabulary import Vocabulary
-from qgraph.nn import GQE, Var2Vec
+from qgraph.nn import GQE, LMPNN, FuzzyLMPNN, Var2Vec
 
 SIZE = 14
 QUICK = {"patterns": "2p", "limit": 20, "epochs": 1, "valid_limit": 2, "device": "cpu"}
@@ -133,3 +133,54 @@ def test_an_index_of_held_out_facts_is_noticed(benchmark):
         evaluate(test, benchmark)
     assert "Optimistic" in str(evaluate(valid, benchmark, "valid"))
     assert "Optimistic" not in f"{evaluate(valid, benchmark)}{evaluate(train, benchmark, 'valid')}"
+
+
+@pytest.fixture(scope="module")
+def models(benchmark, spoilt):
+    """A fair model, and one that has learned from the test facts."""
+    settings = {"dim": 4, "epochs": 1, "progress": False, "device": "cpu"}
+    return [qgraph.train(data.kg, **settings) for data in (benchmark, spoilt)]
+
+
+@pytest.mark.parametrize("kind", [LMPNN, FuzzyLMPNN, Var2Vec])
+def test_a_predictor_takes_its_facts_into_a_network(benchmark, models, kind, tmp_path):
+    models[1].save(tmp_path / "model")
+    fair = kind(copy.deepcopy(models[0].predictor))
+    leaky = kind(Model.load(tmp_path / "model", "cpu").predictor)
+    networks.save(leaky, tmp_path / "network", benchmark)
+    loaded = networks.load(tmp_path / "network", copy.deepcopy(fair))
+    for function in [*routes(leaky, fair), loaded]:
+        with refusal(benchmark):
+            evaluate(function, benchmark)
+    with refusal(benchmark):
+        networks.train(leaky, benchmark, **QUICK)
+    networks.train(fair, benchmark, **QUICK)
+    for function in routes(fair, leaky):
+        evaluate(function, benchmark)
+        evaluate(function, benchmark, "valid")
+
+
+def test_so_do_a_message_function_and_a_model_inside_a_function(benchmark, models):
+    fair, leaky = models
+    with refusal(benchmark):
+        evaluate(Var2Vec(fair.predictor, leaky.messages["matrix"]), benchmark)
+    with refusal(benchmark):
+        evaluate(lambda batch: leaky.score(batch), benchmark)
+    assert "Optimistic" in str(evaluate(lambda batch: fair.score(batch), benchmark, "valid"))
+
+
+def test_a_predictor_keeps_its_own_facts_in_another_model(benchmark, spoilt, models):
+    fair, leaky = models
+    for call in qgraph.evaluate, qgraph.evaluate_links:
+        with refusal(benchmark):
+            call(Model.from_predictor(leaky.predictor, benchmark.kg), benchmark.path)
+    Model.from_predictor(fair.predictor, spoilt.kg)
+    evaluate(fair, benchmark)
+    evaluate(LMPNN(fair.predictor), benchmark)
+
+
+def test_the_users_own_predictor_has_learned_from_the_graph_that_was_named_last(benchmark, spoilt):
+    predictor = random_model(entities=SIZE).predictor
+    with refusal(benchmark):
+        evaluate(LMPNN(Model.from_predictor(predictor, spoilt.kg).predictor), benchmark)
+    evaluate(LMPNN(Model.from_predictor(predictor, benchmark.kg).predictor), benchmark)
