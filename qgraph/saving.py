@@ -24,6 +24,8 @@ from qgraph.weights import Weights
 Tensors = dict[str, Tensor]
 
 _EARLIER_HIDDEN = 32, 24  # in formats 1 and 2
+_EARLIER_PRIOR = "roles", "popularity", "links", "paths"  # in formats 2 and 3
+_NONE_UNSEEN = -30.0  # a log, which must be finite for a calibrator to be tuned from it
 
 
 def scorer_name(predictor: object) -> str | None:
@@ -50,6 +52,7 @@ def take_apart(
         "scorer_options": vars(weights.tables("saving").scorer),
         "messages": list(weights.messages),
         "sources": list(weights.calibrator.sources),
+        "prior_sources": list(weights.prior.sources) if weights.prior else [],
         "hidden": weights.calibrator.hidden,
         "entities": {"names": names.entities.names, "labels": names.entities.labels},
         "relations": {"names": names.relations.names, "labels": names.relations.labels},
@@ -87,6 +90,13 @@ def _from_format_2(manifest: dict[str, Any], tensors: Tensors) -> None:
         tensors[f"calibrator.sources.probed.{name}"] = tensors.pop(old + name)
 
 
+def _from_format_3(tensors: Tensors) -> None:
+    """Up to it, calibrators took no fact to be unseen, so their scores have no ceiling."""
+    for name in ("calibrator", "prior"):
+        if f"{name}.shared" in tensors:
+            tensors[f"{name}.unseen"] = torch.tensor(_NONE_UNSEEN)
+
+
 def put_together(manifest: dict[str, Any], tensors: Tensors) -> tuple[KnowledgeGraph, Weights]:
     """From what :func:`qgraph.io.storage.load` gives."""
     if "train" not in tensors:
@@ -104,6 +114,8 @@ def put_together(manifest: dict[str, Any], tensors: Tensors) -> tuple[KnowledgeG
         _from_format_1(manifest, tensors, names.num_relations)
     if manifest["qgraph_format"] == 2:
         _from_format_2(manifest, tensors)
+    if manifest["qgraph_format"] <= 3:
+        _from_format_3(tensors)
     if manifest["scorer"] not in SCORERS:
         raise ModelError(
             f"the model needs the scorer {manifest['scorer']!r}: add it to SCORERS first"
@@ -115,11 +127,12 @@ def put_together(manifest: dict[str, Any], tensors: Tensors) -> tuple[KnowledgeG
         SOURCES[s](**_under(f"calibrator.sources.{s}.", tensors)) for s in manifest["sources"]
     )
     hidden, prior = tuple(manifest.get("hidden", _EARLIER_HIDDEN)), tensors.get("prior.predicts")
+    prior_sources = manifest.get("prior_sources", _EARLIER_PRIOR)
     weights = Weights(
         LinkPredictor(scorer, *tables),
         {name: MessageFunction(MESSAGES[name], dim) for name in manifest["messages"]},
         Calibrator(sources, names.num_relations, hidden),
-        None if prior is None else Calibrator.blank(len(prior), hidden),
+        None if prior is None else Calibrator.blank(prior_sources, len(prior), hidden),
     )
     weights.entity_changes = tensors["entity_changes"]
     weights.relation_changes = tensors["relation_changes"]

@@ -122,9 +122,14 @@ def add_tables(first: Table, width: int, second: Table, size: int) -> Table:
     """The sum of a table of some ``width`` and one of a ``size`` that is no smaller."""
     keys = torch.cat([first[0] // width * size + first[0] % width, second[0]])
     keys, place = keys.unique(return_inverse=True)
-    return keys, first[1].new_zeros(len(keys)).index_add_(
-        0, place, torch.cat([first[1], second[1]])
-    )
+    values = torch.cat([first[1], second[1]])
+    return keys, values.new_zeros(len(keys), *values.shape[1:]).index_add_(0, place, values)
+
+
+def look_up(table: Table, keys: Tensor) -> Tensor:
+    """The values ``[n]`` of a ``table`` at ``keys`` ``[n]``, and 0 where it has none."""
+    place, there = find(table[0], keys)
+    return table[1].new_zeros(len(keys)).masked_scatter_(there, table[1][place[there]])
 
 
 def merge_tables(old: Table, width: int, fresh: Table, new: Tensor) -> Table:

@@ -27,7 +27,8 @@ class Reason:
         facts: The recorded edges of one such path, in order from the head to the tail.
         kind: ``path`` for such a rule. Where no rule raised the score, it is ``embedding`` or
             ``roles``: ``rule`` then says so, ``confidence`` is the edge's score, and any ``facts``
-            are the same edge for similar entities. ``audit`` also gives ``none`` where no path
+            are the same edge for similar entities. An ``exclusion`` is a rule against the edge,
+            with the one fact that sets it off. ``audit`` also gives ``none`` where no path
             supports a fact, and ``rival`` for a likelier tail.
 
     >>> from qgraph import Model
@@ -47,10 +48,11 @@ class Reason:
         atoms = [fact.atom for fact in self.facts]
         if self.kind == "rival":
             return [f"{self.rule}, because {' and '.join(atoms)}"]
-        if self.kind != "path":
+        if self.kind not in ("path", "exclusion"):
             return [self.rule + (f"; compare {', '.join(atoms)}" if atoms else "")]
         share = f"{self.confidence:.0%}" if self.confidence >= 0.01 else f"{self.confidence:.2%}"
-        return [f"because {' and '.join(atoms)}", f"  holds for {share}: {self.rule}"]
+        word = "because" if self.kind == "path" else "in spite of"
+        return [f"{word} {' and '.join(atoms)}", f"  holds for {share}: {self.rule}"]
 
 
 @dataclass(frozen=True)

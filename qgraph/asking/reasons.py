@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import torch
 
 from qgraph.asking.answers import Edge, Reason
 from qgraph.evidence.calibrator import Calibrator
-from qgraph.evidence.reasons import like_edges
+from qgraph.evidence.exclusions import Conflict
+from qgraph.evidence.reasons import SHOWN, like_edges
 from qgraph.evidence.source import Clue, Fact
 from qgraph.kg.vocabulary import Vocabulary
 from qgraph.methods.base import Method
@@ -34,18 +36,18 @@ class Rule:
         return f"{self.confidence:4.0%}  {self.text}"
 
 
+def _atom(relation: int, start: str, end: str, names: Vocabulary) -> str:
+    head, tail = (end, start) if relation % 2 else (start, end)
+    return f"{quote(names.relations.label(relation // 2))}({head}, {tail})"
+
+
 def spell_rule(relation: int, steps: Sequence[int], names: Vocabulary) -> str:
     """The rule that the path of ``steps`` speaks for ``relation``. Inverses are allowed."""
     if relation % 2:
         relation, steps = relation ^ 1, [step ^ 1 for step in reversed(steps)]
-
-    def atom(step: int, *ends: str) -> str:
-        head, tail = reversed(ends) if step % 2 else ends
-        return f"{quote(names.relations.label(step // 2))}({head}, {tail})"
-
-    stops = ["X", *"ABCDEFGH"[: len(steps) - 1], "Y"]
-    body = " and ".join(map(atom, steps, stops[:-1], stops[1:], strict=True))
-    return f"{atom(relation, 'X', 'Y')} if {body}"
+    stops = pairwise(["X", *"ABCDEFGH"[: len(steps) - 1], "Y"])
+    body = (_atom(step, *ends, names) for step, ends in zip(steps, stops, strict=True))
+    return f"{_atom(relation, 'X', 'Y', names)} if {' and '.join(body)}"
 
 
 def best_rules(
@@ -93,6 +95,15 @@ def path_reasons(fact: Fact, clues: Sequence[Clue], names: Vocabulary) -> tuple[
     )
 
 
+def exclusion_reason(conflict: Conflict, names: Vocabulary) -> Reason:
+    """The rule against an edge in words, with the recorded fact that sets it off."""
+    start, end = ("Y", "X") if conflict.relation % 2 else ("X", "Y")
+    denied = _atom(conflict.relation, start, end, names)
+    cause = _atom(conflict.fact[1], start, end if conflict.same_pair else "A", names)
+    facts = (to_edge(conflict.fact, names),)
+    return Reason(f"not {denied} if {cause}", conflict.confidence, facts, "exclusion")
+
+
 def reasons_for(
     edges: dict[Fact, float], method: Method, names: Vocabulary
 ) -> dict[Fact, tuple[Reason, ...]]:
@@ -110,4 +121,7 @@ def reasons_for(
     rule, kind = (_EMBEDDING, "embedding") if method.embeds else (_ROLES, "roles")
     for fact, facts in zip(plain, alike, strict=True):
         found[fact] = (Reason(rule, edges[fact], tuple(to_edge(f, names) for f in facts), kind),)
+    for fact, conflict in zip(map(tuple, ids.tolist()), method.conflicts(ids), strict=True):
+        if conflict:
+            found[fact] = (*found[fact][: SHOWN - 1], exclusion_reason(conflict, names))
     return found

@@ -139,8 +139,8 @@ def _evaluate_method(
     used: dict[str, Any] = {}
 
     def blocks() -> Blocks:
-        index = kg.index(through).to(model.device)
-        answerer = methods.build(method, model.weights, Facts(index), **options)
+        facts = Facts.of(kg, through, model.device)
+        answerer = methods.build(method, model.weights, facts, **options)
         used.update(answerer.settings)
         own = [group.take(distributed.own_part(group.size)) for group in merge(queries.groups)]
         return answerer.stream(own, ranking=True)

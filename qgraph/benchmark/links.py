@@ -163,8 +163,8 @@ def evaluate_links(
     true = decode(encode(true, names.num_entities).unique(), names.num_entities)
     known = FactIndex(true, names.num_entities, names.num_relations).to(model.device)
     ranker = LinkRanker(known, facts)
-    index = known if raw_only else model.graph.index(recorded).to(model.device)
-    scorers = link_scorers(model.weights.calibrator, Given(model.predictor, Facts(index)))
+    seen = Facts(known) if raw_only else Facts.of(model.graph, recorded, model.device)
+    scorers = link_scorers(model.weights.calibrator, Given(model.predictor, seen))
     sums = {n: ranker.by_relation(s) for n, s in scorers.items() if n == "raw" or not raw_only}
 
     settings = {"split": split, "recorded": recorded, "skipped": offered - len(facts)}

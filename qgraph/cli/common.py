@@ -89,12 +89,3 @@ def open_or_train(folder: Path | None, kg: KnowledgeGraph, device: str, **settin
         return Model.load(folder, device)
     log.info("no --model was given, so one is trained first")
     return train(kg, device=device, **settings)
-
-
-def log_comparison(model: Model) -> None:
-    """Say how the model ranks the facts that were set aside while it was fitted."""
-    from qgraph.metrics.links import SCORES
-
-    if found := model.settings.get("comparison"):
-        scores = ", ".join(f"{title} {found[name]:.3f}" for name, title in SCORES.items())
-        log.info("MRR on %s held-out facts: %s", f"{found['facts']:,}", scores)

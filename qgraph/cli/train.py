@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Option
 
-from qgraph.cli.common import BY_DATA, Device, given, log_comparison
+from qgraph.cli.common import BY_DATA, Device, given
 from qgraph.cli.reading import Data, Reader, reads_graphs
 
 log = logging.getLogger(__name__)
@@ -52,7 +52,7 @@ def train(
         with distributed.first_goes_first():
             kg = read(data)
         log.info("read %s", kg.describe())
-        model = qgraph.train(
+        qgraph.train(
             kg,
             out=folder,
             overwrite=overwrite,
@@ -61,5 +61,4 @@ def train(
             linked=linked,
             **settings,
         )
-    log_comparison(model)
     log.info("saved the model in %s", folder)

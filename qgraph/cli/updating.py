@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from qgraph.cli.common import Csv, Device, Json, log_comparison, one_format, write_csv
+from qgraph.cli.common import Csv, Device, Json, one_format, write_csv
 from qgraph.cli.reading import Data, Options, Reader, reads_graphs, takes_reading_options
 from qgraph.errors import QGraphError
 
@@ -99,4 +99,4 @@ def calibrate(
     device: Device = "auto",
 ) -> None:
     """Mine rules from a model's facts and fit its calibrator again. The embeddings stay."""
-    log_comparison(_rewrite(model, out, overwrite, device, lambda old: old.calibrate(linked)))
+    _rewrite(model, out, overwrite, device, lambda old: old.calibrate(linked))

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from qgraph.evidence.embedding import Embedding, ProbedEmbedding, Scores, Softmax
+from qgraph.evidence.exclusions import UNIT, Exclusions
+from qgraph.evidence.facts import Facts
 from qgraph.evidence.links import Links
 from qgraph.evidence.paths import Paths
 from qgraph.evidence.popularity import Popularity
@@ -16,7 +18,7 @@ from qgraph.evidence.terms import Gain, Term
 
 SOURCES: dict[str, type[Source]] = {
     source.name: source
-    for source in (Roles, Popularity, Embedding, ProbedEmbedding, Softmax, Links, Paths)
+    for source in (Roles, Popularity, Exclusions, Embedding, ProbedEmbedding, Softmax, Links, Paths)
 }
 """In the order of their features. A calibrator has roles, and at most one source of scores."""
 
@@ -59,6 +61,7 @@ class Calibrator(nn.Module):
         sources: By name, as in ``SOURCES``.
         hidden: The hidden units of a plain term, and of one that can only rise.
         predicts: ``[relations]``, false for a relation that has too few facts to be predicted.
+        unseen: The log of how many facts the graph lacks altogether, for each that was held out.
     """
 
     predicts: Tensor
@@ -79,9 +82,10 @@ class Calibrator(nn.Module):
             self.row_term = Term(len(row_features) + len(self.entity_features), 2, *sizes)
         self.shared = nn.Parameter(torch.zeros(2))  # the log of the slope, and a shift
         self.relations = nn.Parameter(torch.zeros(num_relations, 2))
+        self.unseen = nn.Parameter(torch.zeros(()))
         self.pair_terms = nn.ModuleDict()
         for source in self:
-            if inputs := len(source.pair_features):
+            if source.learned and (inputs := len(source.pair_features)):
                 self.pair_terms[source.name] = (
                     Gain(inputs, _CONTEXT, num_relations, hidden[1])
                     if source.rising
@@ -90,9 +94,11 @@ class Calibrator(nn.Module):
         self.requires_grad_(False)
 
     @classmethod
-    def blank(cls, num_relations: int, hidden: tuple[int, int] = _HIDDEN) -> Calibrator:
-        """One without the embedding, and without the tables that belong to a particular graph."""
-        return cls([Roles(), Popularity(), Links(), Paths()], num_relations, hidden)
+    def blank(
+        cls, names: Iterable[str], num_relations: int, hidden: tuple[int, int] = _HIDDEN
+    ) -> Calibrator:
+        """One over the sources with those ``names``, without the tables of a particular graph."""
+        return cls([SOURCES[name]() for name in names], num_relations, hidden)
 
     def __iter__(self) -> Iterator[Source]:
         return iter(self.sources.values())  # type: ignore[arg-type]
@@ -100,6 +106,10 @@ class Calibrator(nn.Module):
     @property
     def scores(self) -> Scores | None:
         return next((source for source in self if isinstance(source, Scores)), None)
+
+    @property
+    def exclusions(self) -> Exclusions | None:
+        return next((source for source in self if isinstance(source, Exclusions)), None)
 
     @property
     def linked(self) -> bool:
@@ -126,7 +136,10 @@ class Calibrator(nn.Module):
     def _prior(self, features: Tensor) -> Tensor:
         """Count against an entity of another kind, even with too few held-out facts to learn."""
         fit, lacks = (features[:, self.entity_features.index(n)] for n in ("best fit", "no edge"))
-        return 3 * fit.clamp(max=0) * lacks
+        prior = 3 * fit.clamp(max=0) * lacks
+        if "exclusions" in self.sources:
+            prior = prior - UNIT * features[:, self.entity_features.index("excluded")]
+        return prior
 
     def tail(self, features: Tensor, relations: Tensor) -> Tensor:
         """Term and context ``[2, n]`` of tails of ``relations`` ``[n or 1]``."""
@@ -144,6 +157,21 @@ class Calibrator(nn.Module):
             slope, shift = slope + own[0], shift + own[1] + self._prior(features) - 1
         return torch.stack([(slope / 2).exp(), shift, term, context])
 
+    def held_out(self, logits: Tensor) -> Tensor:
+        """The log-odds that edges with some ``logits`` are among the held-out facts.
+
+        However sure an edge is, it may be one of the ``unseen`` facts instead.
+        """
+        return -torch.logaddexp(-logits, self.unseen)
+
+    def ceiling(self, facts: Facts) -> float:
+        """The score of a sure edge, given the recorded ``facts``.
+
+        Once the held-out facts are recorded, as many of the unseen ones take their place.
+        """
+        unseen = float(self.unseen.exp()) - facts.has_held_out
+        return 1 / (1 + max(unseen, 0))
+
     def inherit(self, weights: Iterable[tuple[str, Tensor]]) -> Calibrator:
         """Take the named ``weights`` of one with fewer features or relations. The others get 0."""
         own = dict(self.named_parameters())
@@ -160,6 +188,9 @@ class Calibrator(nn.Module):
         self, name: str, pairs: Pairs, score: Tensor, relations: Tensor, head: Tensor, tails: Tails
     ) -> Tensor:
         """``[edges]``: what the source ``name`` adds at ``pairs``. See ``forward``."""
+        if name not in self.pair_terms:
+            value = self.sources[name].term(pairs.features)  # type: ignore[operator]
+            return value if pairs.group is None else value.index_select(0, pairs.group)
         network, relation = self.pair_terms[name], relations.index_select(0, pairs.row)
         vector = relation & ~1 if self.symmetric else relation
         if not isinstance(network, Gain):

@@ -1,5 +1,6 @@
 """Edge scores for ``propagate``: 1 if recorded, else the probability of being a missing fact."""
 
+import math
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import NamedTuple
@@ -97,6 +98,16 @@ class LearnedEdges:
         self.calibrator, self.given, self.width = calibrator, given, given.facts.index.num_entities
         fill = partial(_tail_terms, calibrator, given)
         self.tails = RowCache(fill, calibrator.shared, 2 * self.width)
+        self.ceiling = calibrator.ceiling(given.facts)
+
+    def scores(self, logits: Tensor) -> Tensor:
+        """The scores of edges with the calibrator's ``logits``. Low ones are the odds."""
+        return self._level_off(logits - math.log(self.ceiling))
+
+    def _level_off(self, raised: Tensor) -> Tensor:
+        """The same in place, for logits from which the log of the ceiling has been taken."""
+        raised.sigmoid_()
+        return raised.mul_(self.ceiling) if self.ceiling < CEILING else raised.clamp_(max=CEILING)
 
     def __call__(
         self, heads: Tensor, relations: Tensor, out: Tensor, hidden: Hidden | None = None
@@ -112,16 +123,14 @@ class LearnedEdges:
         excluded = ~calibrator.predicts[relations]
         if calibrator.symmetric:
             excluded |= calibrator.ruled_out(features)
-        head[1].masked_fill_(excluded, -1e4)
+        head[1].sub_(math.log(self.ceiling)).masked_fill_(excluded, -1e4)
         size = min(_ROWS if out.is_cpu else len(out), self.tails.capacity)
         for start in range(0, len(heads), size):
             rows = slice(start, start + size)
             slot = self.tails.fetch(relations[rows])
             tails = _CachedTails(self.tails.rows.unflatten(1, (2, -1)), slot)
             pairs = calibrator.pairs(given.rows(rows), heads[rows], relations[rows])
-            calibrator(out[rows], relations[rows], head[:, rows], tails, pairs).sigmoid_().clamp_(
-                max=CEILING
-            )
+            self._level_off(calibrator(out[rows], relations[rows], head[:, rows], tails, pairs))
         out.index_put_(given.facts.index.neighbours(heads, relations), out.new_ones(()))
 
 

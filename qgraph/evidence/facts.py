@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from qgraph.evidence.adjacency import Adjacency
+from qgraph.kg.graph import KnowledgeGraph
 from qgraph.kg.index import FactIndex
 from qgraph.tensors import offsets, spans
 
@@ -29,10 +30,19 @@ class RoleSets(NamedTuple):
 
 
 class Facts:
-    """An index, and what is derived from it on demand. It is cheap to rebuild and never saved."""
+    """An index, and what is derived from it on demand. It is cheap to rebuild and never saved.
 
-    def __init__(self, index: FactIndex) -> None:
-        self.index = index
+    Attributes:
+        has_held_out: Whether it has the facts that were held out to fit the calibrator.
+    """
+
+    def __init__(self, index: FactIndex, has_held_out: bool = False) -> None:
+        self.index, self.has_held_out = index, has_held_out
+
+    @classmethod
+    def of(cls, graph: KnowledgeGraph, through: str, device: torch.device) -> Facts:
+        """The facts of a ``graph``, up to and with the split ``through``."""
+        return cls(graph.index(through).to(device), through != "train" or not len(graph.valid))
 
     @cached_property
     def log_degree(self) -> Tensor:
@@ -88,3 +98,24 @@ class Facts:
             keys.append(used + first * width)
             counts.append(table[used].float())
         return torch.cat(keys).to(self.index.device), torch.cat(counts).to(self.index.device)
+
+    @cached_property
+    def shared_pairs(self) -> tuple[Tensor, Tensor]:
+        """Sorted keys ``relation * relations + other``, and how many pairs both link.
+
+        Pairs with a single link are left out.
+        """
+        index = self.index
+        ends, order = (index.heads * index.num_entities + index.tails).sort()
+        relation = torch.repeat_interleave(index.edge_ptr.diff())[order]
+        _, pair, size = ends.unique_consecutive(return_inverse=True, return_counts=True)
+        start, size = offsets(size)[pair], size[pair]
+        several = (size > 1).nonzero()[:, 0]
+        keys, counts = relation[:0], relation[:0].float()
+        for edges in several.split(max(2**24 // int(size.max()), 1)):
+            owner, other = spans(start[edges], size[edges])
+            found = relation[other] * index.num_relations + relation[edges[owner]]
+            keys, place = torch.cat([keys, found]).unique(return_inverse=True)
+            votes = torch.cat([counts, counts.new_ones(len(found))])
+            counts = counts.new_zeros(len(keys)).index_add_(0, place, votes)
+        return keys, counts

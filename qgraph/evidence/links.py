@@ -1,5 +1,7 @@
 """Edges that already link a head to a tail: the rules of one step."""
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from numpy import ndarray
@@ -8,7 +10,22 @@ from torch import Tensor
 from qgraph.compiled import host, kernel
 from qgraph.evidence.adjacency import Adjacency, count_hidden, locate
 from qgraph.evidence.source import Clue, Given, Pairs, Reasons, Source
-from qgraph.tensors import add_tables, find, merge_tables, offsets, spans
+from qgraph.tensors import add_tables, find, merge_tables
+
+
+class Found(NamedTuple):
+    """Recorded edges of some rows. Those of one row and role are a *group*.
+
+    Attributes:
+        row, role, value: ``[groups]``. The value is that of the rule for the role, or 0.
+        group, tail: ``[edges]``.
+    """
+
+    row: ndarray
+    role: ndarray
+    value: ndarray
+    group: ndarray
+    tail: ndarray
 
 
 class Links(Source):
@@ -32,21 +49,8 @@ class Links(Source):
 
     @classmethod
     def fit(cls, given: Given) -> Links:
-        index = given.facts.index
-        sizes = index.edge_ptr.diff()
-        ends, order = (index.heads * index.num_entities + index.tails).sort()
-        relation = torch.repeat_interleave(sizes)[order]
-        _, pair, size = ends.unique_consecutive(return_inverse=True, return_counts=True)
-        start, size = offsets(size)[pair], size[pair]
-        several = (size > 1).nonzero()[:, 0]
-        keys, counts = relation[:0], sizes[:0]
-        for edges in several.split(max(2**24 // int(size.max()), 1)):
-            owner, other = spans(start[edges], size[edges])
-            found = relation[other] * index.num_relations + relation[edges[owner]]
-            keys, place = torch.cat([keys, found]).unique(return_inverse=True)
-            votes = torch.cat([counts, torch.ones_like(found)])
-            counts = torch.zeros_like(keys).index_add_(0, place, votes)
-        confidence = counts / (sizes[keys // index.num_relations] + 2)
+        index, (keys, counts) = given.facts.index, given.facts.shared_pairs
+        confidence = counts / (index.edge_ptr.diff()[keys // index.num_relations] + 2)
         return cls(keys=keys, confidence=confidence, width=keys.new_tensor(index.num_relations))
 
     @property
@@ -88,58 +92,72 @@ class Links(Source):
         return none.scatter_reduce_(0, relation[both], body[both], "amax")
 
     def _links(
-        self, given: Given, rows: tuple[ndarray, ...], tails: ndarray, merged: bool
-    ) -> tuple[ndarray, ndarray, ndarray]:
-        """The edges from the heads of ``rows`` to their ``tails``, or to any where that is -1.
-
-        Gives each group's (row, role) and confidence, and each edge's (group, tail). The edges of a
-        role are a group. If ``merged``, a tail with several has one edge, in a group of its own.
-        """
-        graph, tables, heads = given.facts.adjacency, self.on_host, rows[0]
+        self, given: Given, heads: Tensor, relations: Tensor, tails: Tensor | None, merged: bool
+    ) -> Found:
         if not self.linked:
-            return np.empty((0, 2), np.int64), np.empty(0, np.float32), np.empty((0, 2), np.int64)
-        roles = graph.first[heads + 1] - graph.first[heads]
-        most = int(np.where(tails < 0, graph.degree[heads], roles).sum())
-        rules = (
-            tables["keys"][: len(self.confidence)],
-            tables["confidence"],
-            given.facts.index.num_relations,
-        )
-        groups, confidence = np.empty((2 * most, 2), np.int64), np.empty(2 * most, np.float32)
-        edges, slot = np.empty((most, 2), np.int64), np.empty(len(graph.degree), np.int32)
-        made, count = _list_links(
-            graph, *rules, *rows, tails, merged, slot, groups, confidence, edges
-        )
-        return groups[:made], confidence[:made], edges[:count]
+            none = np.empty(0, np.int64)
+            return Found(none, none, np.empty(0, np.float32), none, none)
+        rules = self.on_host["keys"], self.on_host["confidence"]
+        return list_links(given, rules, heads, relations, tails, merged)
 
-    def _pairs(self, given: Given, rows: tuple[ndarray, ...], tails: ndarray) -> Pairs:
-        heads, merged = rows[0], not hasattr(self, "additive")
-        groups, confidence, edges = self._links(given, rows, tails, merged)
-        loops = np.flatnonzero((tails < 0) | (tails == heads))
-        row = np.concatenate([groups[:, 0], loops])
+    def _pairs(self, given: Given, heads: Tensor, relations: Tensor, tails: Tensor | None) -> Pairs:
+        found = self._links(given, heads, relations, tails, not hasattr(self, "additive"))
+        loops = np.arange(len(heads)) if tails is None else np.flatnonzero(host(tails == heads))
+        row, links = np.concatenate([found.row, loops]), len(found.row)
         features = np.zeros((len(row), 3), np.float32)
-        features[: len(groups)], features[len(groups) :, 0] = _features(confidence), 1
-        group = np.concatenate([edges[:, 0], np.arange(len(groups), len(row))])
+        features[:links], features[links:, 0] = _features(found.value), 1
+        group = np.concatenate([found.group, np.arange(links, len(row))])
         position = row[group]
-        if len(tails) and tails[0] < 0:
+        if tails is None:
             position *= given.facts.index.num_entities
-            position += np.concatenate([edges[:, 1], heads])
+            position += np.concatenate([found.tail, host(heads)])
         return Pairs(*map(given.tensor, (row, features, position, group)))
 
     def pairs(self, given: Given, heads: Tensor, relations: Tensor) -> Pairs:
-        return self._pairs(given, given.on_host(heads, relations), np.full(len(heads), -1))
+        return self._pairs(given, heads, relations, None)
 
     def listed(self, given: Given, edges: Tensor) -> Pairs:
-        return self._pairs(given, given.on_host(*edges.T[:2]), host(edges[:, 2]))
+        return self._pairs(given, edges[:, 0], edges[:, 1], edges[:, 2])
 
     def reasons(self, given: Given, edges: Tensor) -> Reasons:
         heads, _, tails = host(edges.T)
-        groups, confidence, _ = self._links(given, given.on_host(*edges.T[:2]), tails, False)
-        (row, link), confidence = groups[confidence > 0].T, confidence[confidence > 0]
+        found = self._links(given, edges[:, 0], edges[:, 1], edges[:, 2], merged=False)
+        row, link, confidence = (x[found.value > 0] for x in (found.row, found.role, found.value))
         links = map(tuple, np.stack([heads[row], link, tails[row]], 1).tolist())
         columns = row.tolist(), confidence.tolist(), links
         clues = [Clue(edge, share, (link,)) for edge, share, link in zip(*columns, strict=True)]
         return Reasons(clues, given.tensor(_features(confidence)))
+
+
+def list_links(
+    given: Given,
+    rules: tuple[ndarray, ndarray],
+    heads: Tensor,
+    relations: Tensor,
+    tails: Tensor | None,
+    merged: bool = False,
+    ruled_only: bool = False,
+) -> Found:
+    """The recorded edges from ``heads`` to ``tails``, both ``[n]``, or to any entity.
+
+    Args:
+        rules: Sorted keys ``other * relations + relation``, and their values.
+        merged: Whether a tail with several links has one edge, in a group of its own.
+        ruled_only: Whether to leave out the links that no rule is about.
+    """
+    graph, rows = given.facts.adjacency, given.on_host(heads, relations)
+    if tails is None:
+        wanted, most = np.full(len(heads), -1), int(graph.degree[rows[0]].sum())
+    else:
+        wanted, most = host(tails), int((graph.first[rows[0] + 1] - graph.first[rows[0]]).sum())
+    table = rules[0][: len(rules[1])], rules[1], given.facts.index.num_relations
+    groups, values = np.empty((2 * most, 2), np.int64), np.empty(2 * most, np.float32)
+    edges, slot = np.empty((most, 2), np.int64), np.empty(len(graph.degree), np.int32)
+    made, count = _list_links(
+        graph, *table, *rows, wanted, merged, ruled_only, slot, groups, values, edges
+    )
+    (row, role), (group, tail) = groups[:made].T.copy(), edges[:count].T.copy()
+    return Found(row, role, values[:made], group, tail)
 
 
 def _features(confidence: ndarray) -> ndarray:
@@ -157,12 +175,13 @@ def _list_links(
     hidden: ndarray,
     tails: ndarray,
     merged: bool,
+    ruled_only: bool,
     slot: ndarray,
     groups: ndarray,
     confidence: ndarray,
     edges: ndarray,
 ) -> tuple[int, int]:
-    """Write what :meth:`Links._links` gives, and count the groups and the edges."""
+    """Write what :func:`list_links` gives, and count the groups and the edges."""
     made = count = 0
     for row in range(len(heads)):
         head, begin = heads[row], count
@@ -173,6 +192,8 @@ def _list_links(
                 if start < 0 or count_hidden(hidden[row], head, role, tails[row]):
                     continue
             rule, group = locate(keys, 0, len(keys), role * width + relations[row]), made
+            if ruled_only and rule < 0:
+                continue
             groups[group, 0], groups[group, 1] = row, role
             confidence[group] = shares[rule] if rule >= 0 else 0
             made += 1

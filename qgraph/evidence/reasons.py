@@ -13,7 +13,7 @@ from qgraph.evidence.source import Clue, Fact, Given, Pairs
 from qgraph.kg.index import FactIndex
 from qgraph.tensors import rank_within, spans
 
-_SHOWN = 3  # reasons for one edge
+SHOWN = 3  # reasons for one edge
 _LEAST_GAIN, _LEAST_LOSS = 0.1, 0.002  # in log-odds: from a rule alone, and without its path
 _CHECKED = 5  # paths for one edge
 _COMPARED = 512  # recorded edges at each end
@@ -46,7 +46,7 @@ def likely_clues(calibrator: Calibrator, given: Given, edges: Tensor) -> list[li
 
 def _best(clues: list[tuple[float, Clue]]) -> list[Clue]:
     """Those with the most merit, the most confident first."""
-    best = sorted(clues, key=lambda pair: -pair[0])[:_SHOWN]
+    best = sorted(clues, key=lambda pair: -pair[0])[:SHOWN]
     return sorted((clue for _, clue in best), key=lambda clue: -clue.confidence)
 
 
@@ -58,7 +58,7 @@ def _gains(calibrator: Calibrator, given: Given, edges: Tensor) -> list[list[tup
     score, relations, head, tail = ends(calibrator, given, edges)
     found: list[list[tuple[float, Clue]]] = [[] for _ in edges]
     for source in calibrator:
-        if source.pair_features:
+        if source.pair_features and source.learned:
             clues, features = source.reasons(given, edges)
             edge = edges.new_tensor([clue.edge for clue in clues])
             each = torch.arange(len(clues), device=edges.device)
@@ -87,7 +87,7 @@ def like_edges(vectors: Tensor, index: FactIndex, edges: Tensor) -> list[list[Fa
     lengths = torch.linalg.vector_norm(others, dim=1).clamp_(min=1e-12)
     likeness = others.mul_(normalize(vectors[replaced]).index_select(0, owner)).sum(1) / lengths
     edge = owner % len(edges)
-    best = ((rank_within(edge, likeness) < _SHOWN) & (likeness > 0)).nonzero()[:, 0]
+    best = ((rank_within(edge, likeness) < SHOWN) & (likeness > 0)).nonzero()[:, 0]
     best = best[likeness[best].argsort(descending=True, stable=True)]
     found: list[list[Fact]] = [[] for _ in edges]
     columns = edge[best], kept[owner[best]], ways[owner[best]], index.tails[at[best]]

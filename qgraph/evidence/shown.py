@@ -7,7 +7,7 @@ Rows stay as they are. Only the few edges that a person gets to see are scored f
 import torch
 from torch import Tensor
 
-from qgraph.evidence.edges import CEILING, LearnedEdges, log_odds
+from qgraph.evidence.edges import LearnedEdges, log_odds
 from qgraph.evidence.reasons import strongest_clues
 from qgraph.evidence.source import Clue
 from qgraph.kg.index import decode, encode, with_inverses
@@ -98,7 +98,7 @@ class ShownEdges:
         calibrator, (heads, relations, _) = self.calibrator, edges.T.contiguous()
         pieces = edges.split(_CPU_EDGES if edges.is_cpu else len(edges))
         logits = torch.cat([log_odds(calibrator, self.given, piece) for piece in pieces])
-        scores = logits.sigmoid_().clamp_(max=CEILING)
+        scores = self.rows.scores(logits)
         wrong_kind = calibrator.ruled_out(calibrator.entities(self.given, heads, relations))
         scores.masked_fill_(wrong_kind | ~calibrator.predicts[relations], 0)
         return scores.masked_fill_(self.index.contains(edges), 1)

@@ -110,6 +110,8 @@ class Source(nn.Module):
     """Whether entities with no edge of a relation differ only by their roles and their degree."""
     rising: ClassVar[bool] = False
     """Whether the features of a pair can only speak for it. Such a source has no groups."""
+    learned: ClassVar[bool] = True
+    """Whether a network reads the features of a pair. If not, the source gives the term."""
 
     def __init__(self, **tables: Tensor) -> None:
         super().__init__()
@@ -161,6 +163,10 @@ class Source(nn.Module):
         heads, relations, tails = edges.T.contiguous()
         first = torch.arange(len(edges), device=edges.device) * given.facts.index.num_entities
         return self.pairs(given, heads, relations).at(first + tails)
+
+    def term(self, features: Tensor) -> Tensor:
+        """``[n]``: log-odds for pairs with ``features`` ``[n, pair_features]``, if not learned."""
+        raise NotImplementedError
 
     def rules(self) -> tuple[Tensor, Tensor, Tensor]:
         """Its rules' relations ``[n]``, steps ``[n, steps]`` padded with -1, and confidences."""

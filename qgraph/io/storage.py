@@ -27,7 +27,7 @@ from qgraph.io.locking import locked, with_retries
 
 __all__ = ["discard", "load", "locked", "prepare", "read_tensors", "save", "write_tensors"]
 
-FORMAT = 3
+FORMAT = 4
 CHECKPOINT = "checkpoint-{}.safetensors"
 _MANIFEST = "model.json"
 _SCRATCH = ".qgraph-partial"  # a folder, since safetensors adds temporary files of its own

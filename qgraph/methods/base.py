@@ -12,6 +12,7 @@ from qgraph.engine.family import Family, blocks, concatenate
 from qgraph.engine.plan import Step
 from qgraph.engine.proofs import Proofs, Prover
 from qgraph.engine.reconciliation import Reconciliation
+from qgraph.evidence.exclusions import Conflict
 from qgraph.evidence.facts import Facts
 from qgraph.evidence.source import Clue
 from qgraph.query.group import Group
@@ -92,6 +93,10 @@ class Method(ABC):
     def clues(self, edges: Tensor) -> list[list[Clue]]:
         """For each of the predicted ``edges`` ``[n, 3]``, the rules that raised its score."""
         return [[] for _ in edges]
+
+    def conflicts(self, edges: Tensor) -> list[Conflict | None]:
+        """For each of them, a recorded fact that lowered its score by an exclusion, if any."""
+        return [None] * len(edges)
 
     def order(self, families: list[Family]) -> Tensor | None:
         """A key ``[queries]`` by which to sort queries into blocks, if it pays."""

@@ -17,7 +17,8 @@ from qgraph.engine.refinement import Refinement
 from qgraph.engine.traversal import Traversal
 from qgraph.errors import ModelError, QGraphError, at_least, choose
 from qgraph.evidence.edges import CALIBRATIONS, LearnedEdges
-from qgraph.evidence.shown import ShownEdges
+from qgraph.evidence.exclusions import Conflict
+from qgraph.evidence.shown import ShownEdges, as_recorded
 from qgraph.evidence.source import Clue, Given
 from qgraph.methods.base import Method, Solution
 from qgraph.nn.logic import NORMALISATIONS, Logic
@@ -170,3 +171,8 @@ class Propagate(Search):
 
     def clues(self, edges: Tensor) -> list[list[Clue]]:
         return self.shown.clues(edges) if self.shown else super().clues(edges)
+
+    def conflicts(self, edges: Tensor) -> list[Conflict | None]:
+        if self.shown and (exclusions := self.weights.calibrator.exclusions):
+            return exclusions.conflicts(self.given, as_recorded(edges))
+        return super().conflicts(edges)

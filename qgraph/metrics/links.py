@@ -1,6 +1,6 @@
 """Link prediction: the filtered rank of each held-out fact, in both directions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import torch
@@ -9,10 +9,10 @@ from torch import Tensor
 from qgraph import distributed
 from qgraph.evidence.calibrator import Calibrator
 from qgraph.evidence.edges import LearnedEdges
-from qgraph.evidence.roles import edge_counts
 from qgraph.evidence.source import Given
-from qgraph.kg.index import FactIndex
+from qgraph.kg.index import FactIndex, encode, with_inverses
 from qgraph.kg.sets import Sets
+from qgraph.metrics.baselines import popularity
 from qgraph.metrics.ranks import METRICS, Ranker, measures
 from qgraph.nn.predictor import predict
 from qgraph.tensors import block_rows
@@ -35,12 +35,8 @@ def link_scorers(calibrator: Calibrator, given: Given) -> dict[str, LinkScorer]:
         edges(heads, relations, rows := out.contiguous())
         out.copy_(rows)
 
-    def popularity(heads: Tensor, relations: Tensor, out: Tensor) -> None:
-        distinct, sizes = relations.unique_consecutive(return_counts=True)
-        for relation, rows in zip(distinct.tolist(), out.split(sizes.tolist()), strict=True):
-            rows.copy_(edge_counts(given.facts, relation ^ 1))
-
-    return {"ask": ask, "raw": partial(predict, given.predictor), "popularity": popularity}
+    raw = partial(predict, given.predictor)
+    return {"ask": ask, "raw": raw, "popularity": partial(popularity, given.facts)}
 
 
 class LinkRanker:
@@ -55,6 +51,7 @@ class LinkRanker:
         order = torch.randperm(len(held.pairs), generator=torch.Generator().manual_seed(0))
         pairs = held.pairs[order[:limit].sort().values.to(known.device)]
         self.entities, self.num_relations = known.num_entities, known.num_relations
+        self.facts = facts
         self.heads, self.relations = pairs % self.entities, pairs // self.entities
         # The product is up to a tenth faster where each row starts on a cache line.
         self.width = width = -(-self.entities // 16) * 16
@@ -64,20 +61,33 @@ class LinkRanker:
         )
         self.ranker = Ranker(easy, hard, pairs.device, self.entities)
 
-    def _by_pair(self, scorer: LinkScorer) -> Tensor:
-        """``[pairs, len(METRICS) + 1]``: the sums of :func:`measures` over each pair's facts."""
+    def _ranks(self, scorer: LinkScorer) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+        """This process's blocks of pairs ``[n]``, with each of their edges' row and rank."""
         ids = torch.arange(len(self.heads), device=self.heads.device)
-        sums = ids.new_zeros(len(ids), len(METRICS) + 1, dtype=torch.float64)
         size = min(2 * block_rows(self.width, ids.device), len(ids))
         out = torch.empty(size, self.width, device=ids.device)
         own = ids[distributed.own_part(len(ids))]
         for block in own.split(size) if len(own) else ():
             scores = out[: len(block)]
             scorer(self.heads[block], self.relations[block], scores[:, : self.entities])
-            row, rank = self.ranker.ranks(block, scores)
+            yield block, *self.ranker.ranks(block, scores)
+
+    def _by_pair(self, scorer: LinkScorer) -> Tensor:
+        """``[pairs, len(METRICS) + 1]``: the sums of :func:`measures` over each pair's facts."""
+        sums = self.heads.new_zeros(len(self.heads), len(METRICS) + 1, dtype=torch.float64)
+        for block, row, rank in self._ranks(scorer):
             sums.index_add_(0, block[row], measures(rank))
         distributed.add_up(sums)
         return sums
+
+    def by_fact(self, scorer: LinkScorer) -> Tensor:
+        """``[facts]``: the mean of each one's two reciprocal ranks. There must be no ``limit``."""
+        edges = encode(with_inverses(self.facts), self.entities)
+        reciprocal = torch.zeros(len(edges), device=self.heads.device)
+        for block, _, rank in self._ranks(scorer):
+            reciprocal[self.ranker.places(block)] = 1 / rank
+        distributed.add_up(reciprocal)
+        return reciprocal.cpu()[edges.argsort().argsort()].view(2, -1).mean(0)
 
     def mrr(self, scorer: LinkScorer) -> float:
         """The MRR over facts."""

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from qgraph.asking.answers import Reason, format_score
-from qgraph.asking.reasons import path_reasons, reasons_for, to_edge
+from qgraph.asking.reasons import exclusion_reason, path_reasons, reasons_for, to_edge
 from qgraph.errors import at_least
 from qgraph.evidence.edges import LearnedEdges
 from qgraph.evidence.embedding import Embedding
@@ -46,7 +46,7 @@ class Survey:
     @no_autograd
     def facts(self) -> Facts:
         """The recorded facts as methods see them, on the model's device."""
-        return Facts(self.graph.index("valid").to(self.weights.calibrator.shared.device))
+        return Facts.of(self.graph, "valid", self.weights.calibrator.shared.device)
 
     @property
     def missing(self) -> float:
@@ -261,7 +261,7 @@ class Survey:
 def _doubts(
     judge: doubtful.Judge, edges: Tensor, given: Given, names: Vocabulary
 ) -> Iterator[tuple[Reason, ...]]:
-    """For each of the hidden ``edges`` ``[n, 3]``: what speaks for it, and for a likelier tail."""
+    """For each of the hidden ``edges`` ``[n, 3]``: what speaks for or against it, and a rival."""
     rivals, scores = judge.rivals(edges, given)
     own, theirs = (
         zip(
@@ -271,8 +271,11 @@ def _doubts(
         )
         for some in (edges, rivals)
     )
-    for (fact, clues), (rival, best), score in zip(own, theirs, scores.tolist(), strict=True):
+    cases = zip(own, judge.conflicts(edges, given), theirs, scores.tolist(), strict=True)
+    for (fact, clues), conflict, (rival, best), score in cases:
         why = path_reasons(fact, clues, names) or (Reason(_UNSUPPORTED, 0.0, (), "none"),)
+        if conflict:
+            why = (exclusion_reason(conflict, names), *why)
         if score and best:
             text = f"{to_edge(rival, names).atom} is likelier, at {format_score(score)}"
             why += (replace(path_reasons(rival, best, names)[0], rule=text, kind="rival"),)

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from qgraph.evidence.calibrator import Calibrator
 from qgraph.evidence.edges import LearnedEdges, log_odds
+from qgraph.evidence.exclusions import Conflict
 from qgraph.evidence.facts import Facts
 from qgraph.evidence.hidden import Hidden
 from qgraph.evidence.source import Given
@@ -84,12 +85,17 @@ class Judge:
         ratio = log_odds(calibrator, given, edges) - chance.log()
         return torch.where(judged, ratio.sigmoid(), 0.5)
 
+    def conflicts(self, edges: Tensor, given: Given) -> list[Conflict | None]:
+        """For each of the hidden ``edges`` ``[n, 3]``, another fact that excludes it, if any."""
+        exclusions = self.calibrator.exclusions
+        return exclusions.conflicts(given, edges) if exclusions else [None] * len(edges)
+
     def rivals(self, edges: Tensor, given: Given) -> tuple[Tensor, Tensor]:
         """The same edges with their likeliest unrecorded tails, and those scores ``[n]``.
 
         A score is 0 unless it is over twice that of the edge itself.
         """
-        rivals, scores = edges.clone(), log_odds(self.calibrator, given, edges).sigmoid()
+        rivals, scores = edges.clone(), self.rows.scores(log_odds(self.calibrator, given, edges))
         size = block_rows(self.index.num_entities, edges.device)
         for start in range(0, len(edges), size):
             heads, relations, _ = edges[rows := slice(start, start + size)].T.contiguous()

@@ -1,11 +1,11 @@
 """Fitting the calibrator to held-out facts, first without the embedding and then with it.
 
 The embedding has seen all training facts, so only validation facts can teach how far to trust it.
-Rules and roles are cheap to count again, so where those are few, folds of the training facts
-teach the first fit too.
+Rules and roles are cheap to count again, so where those are few, folds teach the first fit too.
 """
 
 import math
+from itertools import permutations
 from typing import NamedTuple
 
 import torch
@@ -15,124 +15,153 @@ from qgraph.distributed import ALONE, Shard
 from qgraph.evidence.calibrator import Calibrator
 from qgraph.evidence.embedding import Embedding, Softmax
 from qgraph.evidence.facts import Facts
-from qgraph.evidence.links import Links
-from qgraph.evidence.paths import Paths
-from qgraph.evidence.popularity import Popularity
-from qgraph.evidence.roles import Roles
 from qgraph.evidence.source import Given, Source
 from qgraph.kg import holdout
 from qgraph.kg.graph import KnowledgeGraph
 from qgraph.kg.index import FactIndex
-from qgraph.metrics.links import LinkRanker, link_scorers
+from qgraph.training import folds
+from qgraph.training.checks import Check, Comparison, interval
 from qgraph.training.examples import Examples, collect
-from qgraph.training.optimising import centre, initialise, optimise
-from qgraph.training.rules import mine
+from qgraph.training.folds import Fold, Folds, count_sources
+from qgraph.training.optimising import centre, initialise, optimise, rank_losses
 
-_ROWS = 12_000  # with a held-out fact, in one sample
-_ENOUGH = 3000  # held-out facts, with which no fold is added
-_FOLDS, _FOLD = 4, 0.1  # the most folds, and the share of the facts in each
+_ENOUGH, _FOLDS = 3000, 4  # held-out facts with which no fold is added, and the most folds
 _ADAPTING = 6000, 10  # the held-out facts wanted and the most folds, in a transfer
-_POOLED = 200  # the most facts of a relation that those of another graph count as
 _PRIOR_STEPS = 300
 _ASIDE = 1000  # validation facts by which the fit is judged, and at most a quarter of them
+_SMALL = range(20, 4000)  # facts
+_FEW = 200  # validation facts, which leave too much to chance
+_ROUNDS = 3  # of folds in a small graph
+_FIRMNESS = 4  # of the Gaussian prior there
+_BLENDS = 0.15, 0.4  # shares of the embedding that are tried there
 
 
 class Fitted(NamedTuple):
-    """A ``calibrator``, its ``prior`` as in ``Weights``, and the MRRs on the facts set aside."""
+    """A ``calibrator``, its ``prior`` as in ``Weights``, and how it ranks held-out facts."""
 
     calibrator: Calibrator
     prior: Calibrator
-    comparison: dict[str, float]
+    comparison: Comparison
 
 
-def count_sources(
-    given: Given, linked: bool, seed: int, parent: Calibrator | None = None
-) -> list[Source]:
-    """The sources that need no vectors, pooled with those of a ``parent`` from another graph."""
-    sources = [Roles.fit(given), Popularity.fit(given), Links.fit(given) if linked else Links()]
-    if parent is None:
-        return [*sources, mine(given.facts, seed)]
-    theirs = {source.name: source for source in parent}
-    rules, sizes, own = theirs["paths"], theirs["popularity"], sources[1]
-    assert (
-        isinstance(rules, Paths) and isinstance(sizes, Popularity) and isinstance(own, Popularity)
-    )
-    edges = nn.functional.pad(sizes.edges, (0, len(own.edges) - len(sizes.edges)))
-    edges = edges / (1 + edges / _POOLED)
-    share = edges / (edges + own.edges).clamp(min=1e-9)
-    return [*(s.pooled(theirs[s.name], share) for s in sources), mine(given.facts, seed, rules)]
+def is_small(kg: KnowledgeGraph) -> bool:
+    """Whether a graph is one for :func:`fit_across_folds`."""
+    return 0 < len(kg.valid) < _FEW and len(kg.train) + len(kg.valid) in _SMALL
 
 
-def _folds(
-    given: Given,
-    facts: Tensor,
-    count: int,
-    missing: float,
-    linked: bool,
-    seed: int,
-    parent: Calibrator | None = None,
-) -> list[Examples]:
-    """Hold ``count`` parts of ``facts`` ``[n, 3]`` out in turn, as if ``missing`` were lacking.
-
-    Only facts that always have their mirror go with it: the others show what a mirror is worth.
-    """
-    index, parts = given.facts.index, []
-    sizes = index.num_entities, index.num_relations
-    place = holdout.shuffle(facts, index.num_entities, seed, share=0.99) if count else facts
-    size = math.ceil(_FOLD * len(facts))
-    for fold in range(count):
-        turned = (place - fold * size) % len(facts)
-        held = (turned < size) & holdout.spare(facts, turned, index.num_entities)
-        if held.any():
-            rest = Given(given.predictor, Facts(FactIndex(facts[~held], *sizes).to(index.device)))
-            sources = count_sources(rest, linked, seed + fold, parent)
-            calibrator = Calibrator(sources, index.num_relations).to(index.device)
-            examples = collect(calibrator, rest, facts[held], _ROWS, seed + fold)
-            shift = math.log(float(held.sum() / (~held).sum()) / missing)
-            parts.append(examples._replace(shift=examples.shift + shift))
-    return parts
+def _fresh_prior(sources: list[Source], index: FactIndex) -> Calibrator:
+    names = [source.name for source in sources]
+    return initialise(Calibrator.blank(names, index.num_relations)).to(index.device)
 
 
-def _folds_needed(facts: int, held_out: int, enough: int = _ENOUGH, most: int = _FOLDS) -> int:
-    return min(max(math.ceil((enough - held_out) / (_FOLD * facts)), 0), most, facts // 20)
+def _with_scores(given: Given, sources: list[Source]) -> Calibrator:
+    scores = (Embedding if Embedding.suits(given.predictor) else Softmax).fit(given)
+    index = given.facts.index
+    return initialise(Calibrator([*sources, scores], index.num_relations)).to(index.device)
+
+
+def _start_from(prior: Calibrator, calibrator: Calibrator) -> None:
+    calibrator.inherit(prior.named_parameters()).shared.data[0] = 2 * math.log(0.5)
+
+
+def _joined(some: list[Fold]) -> Examples:
+    return Examples.join([fold.examples for fold in some])
 
 
 def fit_calibrator(
     predictor: nn.Module, kg: KnowledgeGraph, index: FactIndex, linked: bool = True, seed: int = 0
 ) -> Fitted:
     """For a ``predictor`` that has seen the training facts in ``index``, and no others."""
-    given, relations = Given(predictor, Facts(index)), index.num_relations
+    given = Given(predictor, Facts(index))
     sources = count_sources(given, linked, seed)
-    scores = (Embedding if Embedding.suits(predictor) else Softmax).fit(given)
-    calibrator = initialise(Calibrator([*sources, scores], relations), seed).to(index.device)
-    prior = initialise(Calibrator.blank(relations), seed).to(index.device)
+    calibrator, prior = _with_scores(given, sources), _fresh_prior(sources, index)
 
     place, order = holdout.shuffle(kg.valid, index.num_entities, seed).sort()
     valid, aside = kg.valid[order], int((place < min(_ASIDE, len(place) // 4)).sum())
-    count = _folds_needed(len(kg.train), len(valid))
     shard = Shard.current() if len(valid) >= _ENOUGH else ALONE
-    examples = collect(calibrator, given, valid, _ROWS, seed, aside, shard)
+    examples = collect(calibrator, given, valid, seed=seed, aside=aside, shard=shard)
     first = examples.without_aside(shard)
-    parts = _folds(
-        given, kg.train, count, holdout.missing_share(len(kg.train), len(valid)), linked, seed
-    )
+    count = folds.needed(len(kg.train), _ENOUGH - len(valid), _FOLDS)
+    missing = holdout.missing_share(len(kg.train), len(valid))
+    parts = [fold.examples for fold in Folds(kg.train, index, missing, linked).draw(count, seed)]
     if len(valid) or not parts:
         parts.append(first.without_scores(len(prior.entity_features)))
     optimise(prior, Examples.join(parts), seed, most=_PRIOR_STEPS, shard=shard)
 
-    calibrator.inherit(prior.named_parameters()).shared.data[0] = 2 * math.log(0.5)
+    _start_from(prior, calibrator)
     if not len(valid):
         centre(calibrator, examples, 2 * holdout.HELD_OUT * len(kg.train))
     optimise(calibrator, first, seed, shard=shard)
-    comparison: dict[str, float] = {}
+    check = Check()
     if aside:
-        known = FactIndex(torch.cat([kg.train, valid[aside:]]), index.num_entities, relations)
-        ranker = LinkRanker(known.to(index.device), valid[:aside])
-        comparison["facts"] = aside
-        for name, scorer in link_scorers(calibrator, given).items():
-            comparison[name] = ranker.mrr(scorer)
+        others = torch.cat([kg.train, valid[aside:]])
+        known = FactIndex(others, index.num_entities, index.num_relations).to(index.device)
+        check.add(calibrator, given, known, valid[:aside])
         optimise(calibrator, examples, seed + 1, effort=0.4, shard=shard)
+    return Fitted(calibrator, prior, check.result())
+
+
+def fit_across_folds(
+    predictor: nn.Module, kg: KnowledgeGraph, index: FactIndex, linked: bool = True, seed: int = 0
+) -> Fitted:
+    """The same for a small graph, where a handful of validation facts would decide everything.
+
+    Every fact is held out in turn, several times over, and the rules are then counted in all facts.
+    The embedding joins them only if the validation facts clearly show that it helps.
+    """
+    whole = Given(predictor, Facts.of(kg, "valid", index.device))
+    missing = holdout.missing_share(len(kg.train), len(kg.valid))
+    every = Folds(kg.facts("valid"), whole.facts.index, missing, linked)
+    seeds = [(seed * _ROUNDS + number) * folds.ROUND for number in range(_ROUNDS)]
+    checked = every.draw(folds.ROUND, seeds[0], holdout.MIRRORED)
+    further = [fold for other in seeds[1:] for fold in every.draw(folds.ROUND, other)]
+    if len(checked) < 2:
+        return fit_calibrator(predictor, kg, index, linked, seed)
+    sources = count_sources(whole, linked, seed)
+    prior = _fresh_prior(sources, index)
+    firmness = _FIRMNESS * _ROUNDS  # A fact is no more evidence for being held out again.
+    optimise(prior, _joined(checked + further), seed, most=_PRIOR_STEPS, firmness=firmness)
+
+    given = Given(predictor, Facts(index))
+    embedded = _with_scores(given, count_sources(given, linked, seed))
+    examples = collect(embedded, given, kg.valid, seed=seed)
+    calibrator = prior.over(sources, index.num_relations)
+    if embeds := _embedding_helps(prior, examples):
+        _start_from(prior, embedded)
+        optimise(embedded, examples, seed, firmness=_FIRMNESS)
+        assert embedded.scores
+        calibrator = embedded.over([*sources, embedded.scores], index.num_relations)
+
+    (validation := Check()).add(embedded, given, index, kg.valid)
+    raw, comparison = validation.result(), _cross_check(checked, index, seed)
+    comparison["intervals"]["raw"] = raw["intervals"]["raw"]
+    comparison |= {"raw": raw["raw"], "raw_facts": raw["facts"], "embeds": embeds}
     return Fitted(calibrator, prior, comparison)
+
+
+def _embedding_helps(prior: Calibrator, examples: Examples) -> bool:
+    """Whether a share of the embedding's score surely lifts held-out facts above their rivals."""
+    logits = examples.without_scores(len(prior.entity_features)).logits(prior)
+    without = rank_losses(examples, logits)
+    rows = examples.row[examples.held_out]
+    for share in _BLENDS:
+        gains = without - rank_losses(examples, logits.lerp(examples.score, share))
+        low, high = interval(gains, rows)
+        if low > (high - low) / 2:  # Twice the margin, since each fact has two rows.
+            return True
+    return False
+
+
+def _cross_check(some: list[Fold], index: FactIndex, seed: int) -> Comparison:
+    """Rank each half of ``some`` folds by a calibrator that was fitted to the other half."""
+    check = Check()
+    for taught, judged in permutations([some[::2], some[1::2]]):
+        weights = _fresh_prior(taught[0].sources, index)
+        optimise(weights, _joined(taught), seed, most=_PRIOR_STEPS, firmness=_FIRMNESS)
+        for fold in judged:
+            calibrator = weights.over(fold.sources, index.num_relations)
+            check.add(calibrator, fold.given, fold.given.facts.index, fold.held)
+    return check.result() | {"folds": len(some)}
 
 
 def adapt(
@@ -144,7 +173,7 @@ def adapt(
     """
     index, linked = given.facts.index, parent.linked
     calibrator = prior.over(count_sources(given, linked, seed, parent), index.num_relations)
-    count = _folds_needed(len(facts), 0, *_ADAPTING)
-    if parts := _folds(given, facts, count, missing, linked, seed, parent):
-        optimise(calibrator, Examples.join(parts), seed, 0.5, _PRIOR_STEPS)
+    count = folds.needed(len(facts), *_ADAPTING)
+    if some := Folds(facts, index, missing, linked, parent).draw(count, seed):
+        optimise(calibrator, _joined(some), seed, 0.5, _PRIOR_STEPS)
     return calibrator

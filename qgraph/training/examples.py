@@ -17,12 +17,12 @@ from qgraph.evidence.source import Given, Pairs
 from qgraph.kg.holdout import MIRRORED
 from qgraph.kg.index import FactIndex, with_inverses
 from qgraph.tensors import block_rows, find, largest, offsets
+from qgraph.training.rows import sample_rows
 from qgraph.training.rules import Draws
 
+_ROWS = 12_000  # with a held-out fact, in one sample
 _SCORES = 2**31  # fewer rows are taken where they would hold more scores than this
 _BEST, _REACHED, _DRAWN = 12, 16, 16  # tails of a row: by score, by other evidence, and at random
-_LEAST_ROWS = 512  # of each kind without a held-out fact, unless the graph is tiny
-_OFFERED = 8  # rows that are looked at for each that is wanted
 
 
 class Examples(NamedTuple):
@@ -91,13 +91,17 @@ class Examples(NamedTuple):
         )
 
     def logits(self, calibrator: Calibrator) -> Tensor:
-        """``[edges]``."""
+        """``[edges]``: the calibrator's log-odds."""
         head = calibrator.head(self.row_features, self.head_features, self.relation)
         relation = self.relation.index_select(0, self.row)
         tails = Listed(calibrator.tail(self.tail_features, relation))
         score = self.score[:, None].clone()
         logits = calibrator(score, relation, head.index_select(1, self.row), tails, self.pairs)
-        return logits[:, 0] + self.shift.index_select(0, self.row)
+        return logits[:, 0]
+
+    def held_out_logits(self, calibrator: Calibrator, logits: Tensor) -> Tensor:
+        """``[edges]``: the log-odds of being held out here, from the calibrator's ``logits``."""
+        return calibrator.held_out(logits) + self.shift.index_select(0, self.row)
 
 
 def describe(
@@ -158,39 +162,6 @@ class _Collector:
         found = mirrors[relations] >= 0
         edges = torch.stack([heads, mirrors[relations], tails], 1)[found]
         return found.masked_scatter(found, self.index.contains(edges))
-
-    def rows(self, wanted: int) -> tuple[Tensor, Tensor]:
-        """Sorted keys ``relation * entities + head``, and how many rows each stands for."""
-        index, draws, width, held = self.index, self.draws, self.width, self.held.pairs
-        chance = min(wanted / max(len(held), 1), 1)
-        lacking = held[draws.uniform(len(held)) < chance]
-        pairs, cells = len(index.pairs), width * index.num_relations
-        count = max(len(lacking) // 2, min(cells // 16, _LEAST_ROWS), 16)
-        # The others: recorded pairs, busy entities with a relation that may be rare, and any.
-        offered, odds = _OFFERED * count, ((index.relation_ptr.diff() + 1).sqrt() * 16).long()
-        some = index.pairs[draws.below(held.new_full((count + offered,), pairs))]
-        chosen = torch.searchsorted(
-            odds.cumsum(0), draws.below(odds.sum().expand(offered)), right=True
-        )
-        anything = draws.below(held.new_full((count,), cells))
-        drawn = torch.cat([some[:count], chosen * width + some[count:] % width, anything])
-        keys, times = drawn.unique(return_counts=True)
-        heads, relations = keys % width, keys // width
-        there = find(index.pairs, keys)[1]
-        mixed = (odds / odds.sum())[relations].double() * index.head_ptr.diff()[heads] / pairs
-        expected = there * (count / pairs) + offered * mixed + count / cells
-        roles, pieces = next(iter(self.calibrator)), (x.split(2**14) for x in (heads, relations))
-        fit = torch.cat(
-            [roles.entities(self.given, *piece)[:, 0] for piece in zip(*pieces, strict=True)]
-        )
-        suitable = fit.sub(1).mul(2).exp() * ~there
-        keep = sum((x * (count / x.sum().clamp(min=1e-9))).clamp(max=1) for x in (suitable, there))
-        kept = (draws.uniform(len(keys)) < keep) & ~find(held, keys)[1]
-        weight = torch.cat(
-            [torch.ones_like(lacking) / chance, (times / expected / keep)[kept].float()]
-        )
-        keys, order = torch.cat([lacking, keys[kept]]).sort()
-        return keys, weight[order]
 
     def drawn(self, relations: Tensor) -> tuple[Tensor, Tensor]:
         """Random tails of each row, by their edges of the relation, by their degree, and alike."""
@@ -259,7 +230,7 @@ def collect(
     calibrator: Calibrator,
     given: Given,
     held_out: Tensor,
-    rows: int,
+    rows: int = _ROWS,
     seed: int = 0,
     aside: int = 0,
     shard: Shard = ALONE,
@@ -275,9 +246,9 @@ def collect(
         rows = max(min(rows, _SCORES // 2 // index.num_entities), 1000)
         size = block_rows(index.num_entities, index.device)
         out = torch.empty(size, index.num_entities, device=index.device)
-    blocks = zip(
-        *(x[shard.ids].contiguous().split(size) for x in collector.rows(rows)), strict=True
-    )
+    roles, held = next(iter(calibrator)), collector.held.pairs
+    sample = sample_rows(given, roles, held, rows, collector.draws)
+    blocks = zip(*(x[shard.ids].contiguous().split(size) for x in sample), strict=True)
     return Examples.join(
         [
             collector.block(keys, weight, None if out is None else out[: len(keys)])

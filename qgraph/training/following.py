@@ -10,11 +10,13 @@ from torch.nn.functional import pad
 
 from qgraph.errors import DataError, ModelError
 from qgraph.evidence.calibrator import Calibrator
+from qgraph.evidence.exclusions import Exclusions
 from qgraph.evidence.facts import Facts
 from qgraph.evidence.source import Given
+from qgraph.io.readers import read_change
 from qgraph.kg.graph import KnowledgeGraph
 from qgraph.kg.index import FactIndex, decode, encode
-from qgraph.kg.matching import extended, translate
+from qgraph.kg.matching import Known, extended, translate
 from qgraph.kg.vocabulary import Vocabulary
 from qgraph.model import Model
 from qgraph.nn.predictor import LinkPredictor
@@ -50,6 +52,8 @@ def _grown(calibrator: Calibrator, given: Given, new: Tensor, seed: int) -> Cali
             sources.append(
                 source.grown(mine(given.facts, seed, None, 2 * new[::2].nonzero()[:, 0]), new)
             )
+        elif source.name == "exclusions":
+            sources.append(source.grown(Exclusions.fit(given, calibrator.linked), new))
         else:
             sources.append(source.grown(source.fit(given), new))
     return calibrator.over(sources, len(new))
@@ -119,7 +123,8 @@ def unlearned(
 
 def transfer(model: Model, source: Any, options: dict[str, Any]) -> Model:
     """See :meth:`Model.transfer`."""
-    kg, old, device = KnowledgeGraph.load(source, **options), model.weights, model.device
+    kg = read_change(source, Known(model.graph), **options)
+    old, device = model.weights, model.device
     tables, seed, ours = _tables(old, "a transfer"), model.settings.get("seed", 0), model.vocabulary
     facts = kg.facts("valid")
     relations = extended(ours.relations, kg.vocabulary.relations, facts[:, 1] // 2)

@@ -21,9 +21,12 @@ _PRIOR = 2.0  # the weight of the squared change in a shared weight, in held-out
 _DECAY = 5.0  # the same for the relations' own weights
 
 
-def initialise(calibrator: Calibrator, seed: int) -> Calibrator:
-    """Random hidden units, and the prior that rules and confident links speak for an edge."""
-    generator = torch.Generator().manual_seed(seed)
+def initialise(calibrator: Calibrator) -> Calibrator:
+    """Varied hidden units, and the prior that rules and confident links speak for an edge.
+
+    The Gaussian prior is centred here, so this point is part of the method and no seed moves it.
+    """
+    generator = torch.Generator().manual_seed(0)
     for term in calibrator.modules():
         if isinstance(term, Term):
             for parameter in (term.first, term.bias):
@@ -42,17 +45,21 @@ def initialise(calibrator: Calibrator, seed: int) -> Calibrator:
     return calibrator
 
 
-def loss(examples: Examples, calibrator: Calibrator) -> Tensor:
-    """The log loss over all edges, plus that of each held-out fact against its row's other edges.
-
-    True probabilities minimise both. The second spends the fit on the top of each row.
-    """
-    logits, row, held = examples.logits(calibrator), examples.row, examples.held_out
-    weight = examples.weight * examples.row_weight[row]
-    likelihood = softplus(torch.where(held, -logits, logits)) @ weight
+def rank_losses(examples: Examples, logits: Tensor) -> Tensor:
+    """For each held-out edge, its log loss against the others of its row, by ``logits`` ``[n]``."""
+    row, held = examples.row, examples.held_out
     odds = logits.clamp(max=30).exp() * examples.weight * ~held
     rivals = torch.zeros_like(examples.shift).index_add(0, row, odds)
-    return likelihood + softplus((rivals[row[held]] + 1e-12).log() - logits[held]) @ weight[held]
+    return softplus((rivals[row[held]] + 1e-12).log() - logits[held])
+
+
+def loss(examples: Examples, calibrator: Calibrator) -> Tensor:
+    """The log loss over all edges, plus :func:`rank_losses`, which serve the top of each row."""
+    logits, held = examples.logits(calibrator), examples.held_out
+    weight = examples.weight * examples.row_weight[examples.row]
+    held_out = examples.held_out_logits(calibrator, logits)
+    likelihood = softplus(torch.where(held, -held_out, held_out)) @ weight
+    return likelihood + rank_losses(examples, logits) @ weight[held]
 
 
 def centre(
@@ -64,7 +71,9 @@ def centre(
     if facts is None:
         facts = float(shard.total(weight[examples.held_out].sum()))
     for _ in range(12 if facts and len(logits) else 0):
-        expected = shard.total((logits + shift).sigmoid() @ weight)
+        expected = shard.total(
+            examples.held_out_logits(calibrator, logits + shift).sigmoid() @ weight
+        )
         shift += float((facts / expected).log().clamp(-3, 3))
     calibrator.shared.data[1] += shift
 
@@ -76,11 +85,12 @@ def optimise(
     effort: float = 1,
     most: int = _STEPS,
     shard: Shard = ALONE,
+    firmness: float = 1,
 ) -> None:
     """Adam, with a Gaussian prior that keeps a weight near its start unless many facts move it.
 
     ``effort`` scales the learning rate and the steps, of which there are at ``most`` so many.
-    Each ``shard`` has its own ``examples``.
+    Each ``shard`` has its own ``examples``. ``firmness`` scales the prior.
     """
     if not (facts := int(shard.total(examples.held_out.sum()))):
         return
@@ -105,7 +115,8 @@ def optimise(
         grads = {name: value.grad for name, value in parameters.items() if value.grad is not None}
         shard.add_up(*grads.values())
         for name, grad in grads.items():
-            grad.add_(parameters[name] - start[name], alpha=2 * _prior_weight(name) / facts)
+            pull = 2 * firmness * _prior_weight(name) / facts
+            grad.add_(parameters[name] - start[name], alpha=pull)
         nn.utils.clip_grad_norm_(parameters.values(), 5.0)
         rate = effort * _RATE * min(1 - step / steps, (step + 1) / 10)
         means, squares, counts = map(list, zip(*map(moments.get, grads), strict=True))

@@ -22,9 +22,9 @@ from qgraph.model import Model
 from qgraph.nn.messages import MESSAGES
 from qgraph.nn.predictor import LinkPredictor
 from qgraph.tensors import no_autograd, resolve_device
-from qgraph.training import trials
+from qgraph.training import checks, trials
 from qgraph.training.budget import Budget
-from qgraph.training.calibrator import fit_calibrator
+from qgraph.training.calibrator import Fitted, fit_across_folds, fit_calibrator, is_small
 from qgraph.training.messages import fit_message
 from qgraph.training.predictor import Trainer, checkpoint_path, resumed
 from qgraph.training.settings import Settings
@@ -122,7 +122,7 @@ def complete(
 ) -> Model:
     """Make a model of a ``predictor`` that has seen ``kg``'s training facts and no others."""
     settings, names = settings or {}, kg.vocabulary
-    device = next((x.device for x in predictor.state_dict().values()), torch.device("cpu"))
+    device = resolve_device(next((x.device for x in predictor.state_dict().values()), "cpu"))
     index, seed = index or kg.index().to(device), settings.get("seed", 0)
     functions, seconds = {}, {}
     if isinstance(predictor, LinkPredictor):
@@ -135,21 +135,36 @@ def complete(
             functions[name] = fit_message(predictor, index, design, seed)
             seconds[name] = time.perf_counter() - start
     start = time.perf_counter()
-    calibrator, prior, comparison = fit_calibrator(predictor, kg, index, linked, seed)
+    calibrator, prior, comparison = _fitted(predictor, kg, index, linked, settings)
     seconds["calibrator"] = time.perf_counter() - start
     weights = Weights(predictor, functions, calibrator, prior)
     distributed.share(*weights.parameters())
     return Model(kg, weights, settings | {"seconds": seconds, "comparison": comparison})
 
 
+def _fitted(
+    predictor: nn.Module,
+    kg: KnowledgeGraph,
+    index: FactIndex,
+    linked: bool,
+    settings: dict[str, Any],
+) -> Fitted:
+    """A predictor that a user has brought always has a part in the scores. Ours has to earn it."""
+    ours = "epochs_run" in settings
+    fit = fit_across_folds if ours and is_small(kg) else fit_calibrator
+    fitted = fit(predictor, kg, index, linked, settings.get("seed", 0))
+    checks.report(fitted.comparison)
+    return fitted
+
+
 def calibrate(model: Model, linked: bool | None) -> Model:
     """See :meth:`Model.calibrate`."""
-    graph, old, seed = model.graph, model.weights, model.settings.get("seed", 0)
+    graph, old = model.graph, model.weights
     if model.settings.get("transferred") and old.calibrator.scores is None:
         return model.transfer(graph)
     linked = model.linked if linked is None else linked
     index = graph.index().to(model.device)
-    calibrator, prior, comparison = fit_calibrator(old.predictor, graph, index, linked, seed)
+    calibrator, prior, comparison = _fitted(old.predictor, graph, index, linked, model.settings)
     calibrator.predicts = old.calibrator.predicts.clone()
     weights = copy.deepcopy(old)
     weights.calibrator, weights.prior = calibrator, prior

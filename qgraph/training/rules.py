@@ -38,6 +38,12 @@ class Draws:
         """A whole number below each of ``bounds`` ``[n]``."""
         return torch.randint(2**62, bounds.shape, generator=self.generator).to(self.device) % bounds
 
+    def weighted(self, weights: Tensor, count: int) -> Tensor:
+        """``count`` places in ``weights`` ``[n]``, which are whole numbers, in proportion to them."""
+        return torch.searchsorted(
+            weights.cumsum(0), self.below(weights.sum().expand(count)), right=True
+        )
+
     def spread(self, start: Tensor, size: Tensor, most: Tensor | int) -> tuple[Tensor, Tensor]:
         """As ``spans``, but at most ``most`` evenly spaced members of each range."""
         count = size.clamp(max=most)

@@ -24,6 +24,8 @@ def remarks(edge: Edge, reasons: Sequence[Reason]) -> Iterator[str]:
             others = [end for fact in reason.facts for end in ends(fact) if end not in ends(edge)]
             for label, _ in list(dict.fromkeys(others))[:_SIMILAR]:
                 yield f"as with {wrap(label, LINE_LENGTH)}"
+        elif reason.kind == "exclusion":
+            yield f"in spite of {wrap(reason.facts[0].atom, LINE_LENGTH)}"
 
 
 class Paths:

@@ -105,6 +105,6 @@ def _diagram(answer: Answer, witness: Witness, reasons: int) -> Diagram:
     links, paths = towards(next(iter(nodes), None) or 0, links), Paths()
     for link, its_reasons in zip(links, shown, strict=True):
         for reason in its_reasons:
-            if reason.facts and reason.kind != "embedding":
+            if reason.facts and reason.kind not in ("embedding", "exclusion"):
                 paths.add(reason, link, next(numbers))
     return Diagram(nodes | dict(enumerate(notes)) | paths.nodes, links + paths.links, paths.ties)

@@ -1,0 +1,248 @@
+"""What the recorded facts rule out: the rules that speak against an edge."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy import ndarray
+from torch import Tensor
+
+from qgraph.compiled import host, kernel
+from qgraph.evidence.adjacency import Adjacency, count_hidden, find_pair
+from qgraph.evidence.facts import Facts
+from qgraph.evidence.links import list_links
+from qgraph.evidence.overlaps import expected_heads, expected_pairs
+from qgraph.evidence.source import Fact, Given, Pairs, Reasons, Source
+from qgraph.kg.index import with_inverses
+from qgraph.tensors import Table, add_tables, look_up, merge_tables
+
+CASES, EXCEPTIONS, EXPECTED = range(3)
+_LEAST_EXPECTED = 8  # Chance would leave none of so many once in 3,000 times.
+_TOLERATED = 0.05  # exceptions for each that was expected
+UNIT = 8
+"""The feature ``excluded`` is a strength in units of so many log-odds."""
+
+
+class Conflict(NamedTuple):
+    """A recorded ``fact`` that speaks against an edge. It leaves one of the edge's ends.
+
+    Attributes:
+        relation: That of the edge, as seen from the fact's head.
+        same_pair: Whether the exclusion is about the pair, and not about that end alone.
+        confidence: How often the exclusion holds.
+    """
+
+    fact: Fact
+    relation: int
+    same_pair: bool
+    confidence: float
+
+
+def strength(counts: Tensor) -> Tensor:
+    """``[n]``: what exclusions with ``counts`` ``[n, 3]`` take from an edge's log-odds."""
+    # Exceptions are more often mistakes than signs of further facts, so the ratio counts twice.
+    return 2 * ((counts[:, EXPECTED] + 0.1) / (counts[:, EXCEPTIONS] + 0.1)).log()
+
+
+class Exclusions(Source):
+    """Relations that stay apart, although chance would often have brought them together.
+
+    A head of one is never a head of the other, or they never link the same pair, or a head of one
+    never has a second tail. The rules for an edge would not notice, as they only add evidence.
+
+    Attributes:
+        head_keys: ``[n]``, sorted, each ``relation * relations + other``.
+        pair_keys: ``[m]``, sorted, each ``other * relations + relation``.
+        head_counts, pair_counts: ``[n, 3]`` and ``[m, 3]``: the ``CASES`` of the other relation,
+            the ``EXCEPTIONS`` among them, and how many of those were ``EXPECTED``.
+        width: The number of relations.
+    """
+
+    name = "exclusions"
+    entity_features = ("excluded",)
+    pair_features = ("excluded",)
+    by_profile = True
+    learned = False
+    head_keys: Tensor
+    head_counts: Tensor
+    pair_keys: Tensor
+    pair_counts: Tensor
+    width: Tensor
+
+    @classmethod
+    def fit(cls, given: Given, linked: bool = True, parent: Source | None = None) -> Exclusions:
+        """Without ``linked``, none is about pairs. Those of a ``parent`` from another graph stay,
+        unless these facts break them.
+        """
+        facts, index = given.facts, given.facts.index
+        width = index.num_relations
+        heads = _candidates(expected_heads(facts, _LEAST_EXPECTED))
+        pairs = _candidates(expected_pairs(facts, _LEAST_EXPECTED if linked else np.inf))
+        if isinstance(parent, Exclusions):
+            heads = add_tables(parent.heads, int(parent.width), heads, width)
+            pairs = add_tables(parent.links, int(parent.width), pairs, width)
+        relation, other = heads[0] // width, heads[0] % width
+        shared = look_up(facts.shared_roles, heads[0])
+        heads[1][:, CASES] += index.relation_ptr.diff()[other]
+        heads[1][:, EXCEPTIONS] += torch.where(relation == other, _plural(facts)[other], shared)
+        pairs[1][:, CASES] += index.edge_ptr.diff()[pairs[0] // width]
+        pairs[1][:, EXCEPTIONS] += look_up(facts.shared_pairs, pairs[0])
+        return cls._of(_holding(heads), _holding(pairs), width)
+
+    @classmethod
+    def _of(cls, heads: Table, pairs: Table, width: int) -> Exclusions:
+        tables = dict(zip(("head_keys", "head_counts"), heads, strict=True))
+        tables |= dict(zip(("pair_keys", "pair_counts"), pairs, strict=True))
+        return cls(**tables, width=heads[0].new_tensor(width))
+
+    @property
+    def heads(self) -> Table:
+        return self.head_keys, self.head_counts
+
+    @property
+    def links(self) -> Table:
+        return self.pair_keys, self.pair_counts
+
+    def grown(self, fresh: Source, new: Tensor) -> Source:
+        assert isinstance(fresh, Exclusions)
+        heads = merge_tables(self.heads, int(self.width), fresh.heads, new)
+        pairs = merge_tables(self.links, int(self.width), fresh.links, new)
+        return self._of(heads, pairs, len(new))
+
+    @cached_property
+    def _strengths(self) -> tuple[ndarray, ndarray]:
+        """Those of the rules about heads ``[n]`` and about pairs ``[m]``, as features."""
+        return host(strength(self.head_counts) / UNIT), host(strength(self.pair_counts) / UNIT)
+
+    def _strongest(self, given: Given, entities: Tensor, relations: Tensor) -> ndarray:
+        """``[n]``: the strongest rule against each entity as a head of its relation, or -1."""
+        rule_of = np.full(given.facts.index.num_relations, -1)
+        found = np.empty(len(entities), np.int64)
+        rules = self.on_host["head_keys"], self._strengths[0]
+        rows = given.on_host(entities, relations)
+        _find_strongest(given.facts.adjacency, *rules, *rows, rule_of, found)
+        return found
+
+    def entities(self, given: Given, entities: Tensor, relations: Tensor) -> Tensor:
+        rule = self._strongest(given, entities, relations)
+        found = np.zeros((len(rule), 1), np.float32)
+        found[rule >= 0, 0] = self._strengths[0][rule[rule >= 0]]
+        return given.tensor(found)
+
+    def _pairs(self, given: Given, heads: Tensor, relations: Tensor, tails: Tensor | None) -> Pairs:
+        rules = self.on_host["pair_keys"], self._strengths[1]
+        found = list_links(given, rules, heads, relations, tails, ruled_only=True)
+        row = found.row[found.group]
+        position = row if tails is not None else row * given.facts.index.num_entities + found.tail
+        return Pairs(*map(given.tensor, (found.row, found.value[:, None], position, found.group)))
+
+    def term(self, features: Tensor) -> Tensor:
+        return -UNIT * features[:, 0]
+
+    def pairs(self, given: Given, heads: Tensor, relations: Tensor) -> Pairs:
+        return self._pairs(given, heads, relations, None)
+
+    def listed(self, given: Given, edges: Tensor) -> Pairs:
+        return self._pairs(given, *edges.T)
+
+    def reasons(self, given: Given, edges: Tensor) -> Reasons:
+        return Reasons([], torch.empty(0, 1, device=edges.device))
+
+    def conflicts(self, given: Given, edges: Tensor) -> list[Conflict | None]:
+        """For each of ``edges`` ``[n, 3]``, the surest conflict with a recorded fact, if any."""
+        found: list[list[Conflict]] = [[] for _ in edges]
+        for edge, conflict in self._of_pairs(given, edges):
+            found[edge].append(conflict)
+        for seen in with_inverses(edges).chunk(2):
+            for edge, conflict in self._of_heads(given, seen):
+                found[edge].append(conflict)
+        return [max(some, key=lambda c: c.confidence, default=None) for some in found]
+
+    def _of_pairs(self, given: Given, edges: Tensor) -> Iterator[tuple[int, Conflict]]:
+        rules = self.on_host["pair_keys"], _confidence(self.on_host["pair_counts"])
+        links = list_links(given, rules, edges[:, 0], edges[:, 1], edges[:, 2], ruled_only=True)
+        for edge, role, confidence in zip(*(x.tolist() for x in links[:3]), strict=True):
+            head, relation, tail = edges[edge].tolist()
+            yield edge, Conflict((head, role, tail), relation, True, confidence)
+
+    def _of_heads(self, given: Given, edges: Tensor) -> Iterator[tuple[int, Conflict]]:
+        graph, tables = given.facts.adjacency, self.on_host
+        heads, relations, hidden = given.on_host(edges[:, 0], edges[:, 1])
+        rules = self._strongest(given, edges[:, 0], edges[:, 1])
+        for edge in np.flatnonzero(rules >= 0).tolist():
+            head, rule = int(heads[edge]), rules[edge]
+            role = int(tables["head_keys"][rule] % tables["width"].item())
+            pair = find_pair(graph.marks, graph.shift, graph.first, graph.role, head, role)
+            tails = map(int, graph.tails[graph.start[pair] :][: graph.size[pair]])
+            tail = next(t for t in tails if not count_hidden(hidden[edge], head, role, t))
+            confidence = float(_confidence(tables["head_counts"][rule]))
+            yield edge, Conflict((head, role, tail), int(relations[edge]), False, confidence)
+
+
+def _confidence(counts: ndarray) -> ndarray:
+    """As for other rules, two failures are added to the cases in ``counts`` ``[..., 3]``."""
+    return (counts[..., CASES] - counts[..., EXCEPTIONS]) / (counts[..., CASES] + 2)
+
+
+def _candidates(expected: Table) -> Table:
+    """A table of counts of which only the ``expected`` ones are known."""
+    keys, values = expected
+    counts = values.new_zeros(len(keys), 3)
+    counts[:, EXPECTED] = values
+    return keys, counts
+
+
+def _holding(table: Table) -> Table:
+    keys, counts = table
+    holds = counts[:, EXCEPTIONS] <= _TOLERATED * counts[:, EXPECTED]
+    return keys[holds], counts[holds]
+
+
+def _plural(facts: Facts) -> Tensor:
+    """``[relations]``: how many heads of each have several tails."""
+    index = facts.index
+    relations = index.pairs[index.pair_ptr.diff() > 1] // index.num_entities
+    return relations.bincount(minlength=index.num_relations).float()
+
+
+@kernel
+def _find_strongest(
+    graph: Adjacency,
+    keys: ndarray,
+    strengths: ndarray,
+    entities: ndarray,
+    relations: ndarray,
+    hidden: ndarray,
+    rule_of: ndarray,
+    found: ndarray,
+) -> None:
+    """Write what :meth:`Exclusions._strongest` gives to ``found``. ``rule_of`` is all -1.
+
+    An entity that has the relation already is past the rules about other relations.
+    """
+    width, relation, low, high = len(rule_of), -1, 0, 0
+    for row in range(len(entities)):
+        if relations[row] != relation:
+            for rule in range(low, high):
+                rule_of[keys[rule] - relation * width] = -1
+            relation, low, high = relations[row], 0, len(keys)
+            while low < high:
+                middle = (low + high) // 2
+                low, high = (middle + 1, high) if keys[middle] < relation * width else (low, middle)
+            while high < len(keys) and keys[high] < (relation + 1) * width:
+                rule_of[keys[high] - relation * width] = high
+                high += 1
+        entity, best = entities[row], -1
+        for pair in range(graph.first[entity], graph.first[entity + 1]):
+            role = graph.role[pair]
+            if hidden.shape[1] and count_hidden(hidden[row], entity, role, -1) >= graph.size[pair]:
+                continue
+            rule = rule_of[role]
+            if role == relation:
+                best = rule
+                break
+            if rule >= 0 and (best < 0 or strengths[rule] > strengths[best]):
+                best = rule
+        found[row] = best
