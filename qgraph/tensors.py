@@ -8,6 +8,7 @@ from torch import Tensor
 
 from qgraph.errors import QGraphError
 
+DEVICE_TYPES = ["cpu", "cuda"]
 _TILE = 512
 
 
@@ -21,6 +22,11 @@ def resolve_device(device: str | torch.device) -> torch.device:
     if device == "auto":
         device = "cuda" if torch.cuda.is_available() else "cpu"
     try:
+        if (kind := torch.device(device).type) not in DEVICE_TYPES:
+            reason = f", and needs float64, which {kind} lacks" if kind == "mps" else ""
+            raise QGraphError(
+                f"cannot use the device {str(device)!r}: qgraph runs on cpu and cuda only{reason}"
+            )
         return torch.zeros(1, device=device).device
     except (RuntimeError, AssertionError, ImportError) as error:
         cause = str(error).splitlines()[0]

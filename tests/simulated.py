@@ -13,6 +13,8 @@ from torch.utils import backend_registration
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from qgraph.tensors import DEVICE_TYPES
+
 DEVICE = "far:0"
 _COPIES = {"copy_", "_to_copy"}
 _INDEXING = {"index", "index_put", "index_put_", "_index_put_impl_"}
@@ -76,6 +78,7 @@ def _start():
     """``torch.tensor`` bypasses the mode, and needs these two kernels."""
     global _kernels
     backend_registration._setup_privateuseone_for_python_backend("far")
+    DEVICE_TYPES.append("far")
     torch.set_num_threads(1)
     torch.autograd.set_multithreading_enabled(False)
     _kernels = torch.library.Library("aten", "IMPL")

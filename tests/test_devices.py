@@ -13,7 +13,7 @@ import torch
 from reference import admissible_query, any_query, queries, random_model
 
 import qgraph
-from qgraph import Model, distributed
+from qgraph import Model, QGraphError, distributed
 from qgraph.methods import METHODS
 from qgraph.training import calibrator
 
@@ -127,6 +127,14 @@ for precision in ("tf32", "ieee"):
     qgraph.train([("a", "r", "b")], dim=2, epochs=1)
     assert matmul.fp32_precision == precision
 """
+
+
+@pytest.mark.parametrize("device", ["mps", "mps:0", torch.device("mps"), "meta", "xpu"])
+def test_a_type_of_device_that_is_not_supported_is_refused_at_once(model, device):
+    """The data does not exist, so the refusal comes before anything is read."""
+    for call in model.to, lambda device: qgraph.train("nowhere", device=device):
+        with pytest.raises(QGraphError, match="runs on cpu and cuda"):
+            call(device)
 
 
 def test_training_leaves_the_callers_precision_as_it_was():
