@@ -39,8 +39,8 @@ def expected_pairs(facts: Facts, least: float) -> Table:
     sizes, heads = np.diff(bounds), host(index.heads)
     table, inverses = _rows(facts.shared_pairs, width, least), np.arange(width) ^ 1
     for other in (2 * np.flatnonzero(sizes[::2] >= least)).tolist():
-        sample = np.linspace(*bounds[other : other + 2], min(sizes[other], _SAMPLED), False)
-        edges, expected = sample.astype(np.int64), np.zeros(width)
+        stride = -(-sizes[other] // _SAMPLED)
+        edges, expected = np.arange(bounds[other], bounds[other + 1], stride), np.zeros(width)
         _by_degrees(graph, sizes, heads[edges], graph.tails[edges], expected)
         expected *= sizes[other] / len(edges)
         _through_a_third(*table, sizes, other, expected)

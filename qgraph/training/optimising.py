@@ -71,9 +71,8 @@ def centre(
     if facts is None:
         facts = float(shard.total(weight[examples.held_out].sum()))
     for _ in range(12 if facts and len(logits) else 0):
-        expected = shard.total(
-            examples.held_out_logits(calibrator, logits + shift).sigmoid() @ weight
-        )
+        chances = examples.held_out_logits(calibrator, logits + shift).sigmoid()
+        expected = shard.total(chances @ weight)
         shift += float((facts / expected).log().clamp(-3, 3))
     calibrator.shared.data[1] += shift
 

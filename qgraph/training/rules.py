@@ -39,7 +39,7 @@ class Draws:
         return torch.randint(2**62, bounds.shape, generator=self.generator).to(self.device) % bounds
 
     def weighted(self, weights: Tensor, count: int) -> Tensor:
-        """``count`` places in ``weights`` ``[n]``, which are whole numbers, in proportion to them."""
+        """``count`` places in the whole numbers ``weights`` ``[n]``, in proportion to them."""
         return torch.searchsorted(
             weights.cumsum(0), self.below(weights.sum().expand(count)), right=True
         )
