@@ -21,7 +21,7 @@ from qgraph.kg.graph import KnowledgeGraph
 from qgraph.kg.index import FactIndex
 from qgraph.training import folds
 from qgraph.training.checks import Check, Comparison, interval
-from qgraph.training.examples import Examples, collect
+from qgraph.training.examples import ROWS, Examples, collect
 from qgraph.training.folds import Fold, Folds, count_sources
 from qgraph.training.optimising import centre, initialise, optimise, rank_losses
 
@@ -33,6 +33,7 @@ _SMALL = range(20, 4000)  # facts
 _FEW = 200  # validation facts, which leave too much to chance
 _ROUNDS = 3  # of folds in a small graph
 _FIRMNESS = 4  # of the Gaussian prior there
+_EDGES_A_ROW, _TUNING = 50, 0.4  # for the size of a tuning's sample, and its effort
 _BLENDS = 0.15, 0.4  # shares of the embedding that are tried there
 
 
@@ -177,3 +178,9 @@ def adapt(
     if some := Folds(facts, index, missing, linked, parent).draw(count, seed):
         optimise(calibrator, _joined(some), seed, 0.5, _PRIOR_STEPS)
     return calibrator
+
+
+def tune(calibrator: Calibrator, given: Given, valid: Tensor, seed: int) -> None:
+    """Move a fitted ``calibrator`` towards the facts ``valid`` ``[n, 3]``, in a brief fit."""
+    rows = min(len(given.facts.index.tails) // _EDGES_A_ROW, ROWS)
+    optimise(calibrator, collect(calibrator, given, valid, rows, seed), seed, effort=_TUNING)

@@ -20,7 +20,7 @@ from qgraph.tensors import block_rows, find, largest, offsets
 from qgraph.training.rows import sample_rows
 from qgraph.training.rules import Draws
 
-_ROWS = 12_000  # with a held-out fact, in one sample
+ROWS = 12_000  # with a held-out fact, in one sample
 _SCORES = 2**31  # fewer rows are taken where they would hold more scores than this
 _BEST, _REACHED, _DRAWN = 12, 16, 16  # tails of a row: by score, by other evidence, and at random
 
@@ -230,7 +230,7 @@ def collect(
     calibrator: Calibrator,
     given: Given,
     held_out: Tensor,
-    rows: int = _ROWS,
+    rows: int = ROWS,
     seed: int = 0,
     aside: int = 0,
     shard: Shard = ALONE,

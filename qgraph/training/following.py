@@ -12,15 +12,16 @@ from qgraph.errors import DataError, ModelError
 from qgraph.evidence.calibrator import Calibrator
 from qgraph.evidence.exclusions import Exclusions
 from qgraph.evidence.facts import Facts
-from qgraph.evidence.source import Given
+from qgraph.evidence.source import Given, Source
 from qgraph.io.readers import read_change
+from qgraph.kg import holdout
 from qgraph.kg.graph import KnowledgeGraph
 from qgraph.kg.index import FactIndex, decode, encode
 from qgraph.kg.matching import Known, extended, translate
 from qgraph.kg.vocabulary import Vocabulary
 from qgraph.model import Model
 from qgraph.nn.predictor import LinkPredictor
-from qgraph.training.calibrator import adapt, fit_calibrator
+from qgraph.training.calibrator import adapt, fit_calibrator, tune
 from qgraph.training.rules import mine
 from qgraph.training.vectors import solve_vectors
 from qgraph.weights import Weights
@@ -30,6 +31,9 @@ LEAST_FACTS = 10
 
 STALE = 0.5
 """A vector is solved again once its changes since the last time come to this share of its facts."""
+
+SHAKEN, LARGE = 0.1, 200
+"""An update is large if so many of its facts are of relations that it changes by this share."""
 
 
 def _padded(values: Tensor, rows: int) -> Tensor:
@@ -42,20 +46,27 @@ def _tallies(facts: Tensor, names: Vocabulary) -> tuple[Tensor, Tensor]:
     return facts[:, ::2].flatten().bincount(minlength=names.num_entities), relations
 
 
-def _grown(calibrator: Calibrator, given: Given, new: Tensor, seed: int) -> Calibrator:
-    """With fresh statistics and rules for the relations in the mask ``new``."""
+def _grown(
+    calibrator: Calibrator, given: Given, new: Tensor, shaken: Tensor, seed: int
+) -> Calibrator:
+    """With all that is known of the relations in the mask ``new`` found afresh.
+
+    Those in the mask ``shaken`` are counted again too, but keep their path rules and their scale.
+    """
     sources = []
     for source in calibrator:
-        if not new.any() or not list(source.buffers()):
+        outdated = new if source.name == "paths" or source is calibrator.scores else new | shaken
+        if not outdated.any() or not list(source.buffers()):
             sources.append(copy.deepcopy(source))
-        elif source.name == "paths":
-            sources.append(
-                source.grown(mine(given.facts, seed, None, 2 * new[::2].nonzero()[:, 0]), new)
-            )
+            continue
+        fresh: Source
+        if source.name == "paths":
+            fresh = mine(given.facts, seed, None, 2 * new[::2].nonzero()[:, 0])
         elif source.name == "exclusions":
-            sources.append(source.grown(Exclusions.fit(given, calibrator.linked), new))
+            fresh = Exclusions.fit(given, calibrator.linked)
         else:
-            sources.append(source.grown(source.fit(given), new))
+            fresh = source.fit(given)
+        sources.append(source.grown(fresh, outdated))
     return calibrator.over(sources, len(new))
 
 
@@ -67,8 +78,32 @@ def _tables(weights: Weights, purpose: str) -> LinkPredictor:
     return weights.predictor
 
 
-def follow(model: Model, graph: KnowledgeGraph, changed: Tensor) -> Weights:
-    """The weights for ``graph``, which differs from the model's by the facts ``changed``."""
+def _shaken(graph: KnowledgeGraph, changed: Tensor) -> Tensor:
+    """``[relations]``: those that a large update has changed by much. A small one shakes none."""
+    sizes, changes = (_tallies(x, graph.vocabulary)[1] for x in (graph.facts("valid"), changed))
+    shaken = (changes > 0) & (changes >= SHAKEN * sizes)
+    return shaken & (changes[::2] @ shaken[::2].long() >= LARGE)
+
+
+def _with_validation(graph: KnowledgeGraph, changed: Tensor, share: float) -> KnowledgeGraph:
+    """Hold out a ``share`` of the training facts that are among those ``changed`` ``[n, 3]``."""
+    entities = graph.vocabulary.num_entities
+    added = torch.isin(encode(graph.train, entities), encode(changed, entities))
+    place = holdout.shuffle(graph.train, entities, seed=0)
+    held = added & (place < share * len(place)) & holdout.spare(graph.train, place, entities)
+    valid = torch.cat([graph.valid, graph.train[held]])
+    return replace(graph, train=graph.train[~held], valid=valid)
+
+
+def follow(model: Model, graph: KnowledgeGraph, changed: Tensor) -> tuple[KnowledgeGraph, Weights]:
+    """The weights for ``graph``, which differs from the model's by the facts ``changed``.
+
+    A large update may bring entities unlike any that the calibrator has met, such as hubs. So some
+    of its facts become validation facts in the graph that is returned, and tune the calibrator.
+    """
+    shaken, seed = _shaken(graph, changed), model.settings.get("seed", 0)
+    if tunes := bool(shaken.any() and model.weights.calibrator.scores and len(graph.valid)):
+        graph = _with_validation(graph, changed, model.missing / (1 + model.missing))
     names, old, device = graph.vocabulary, model.weights, model.device
     degrees, sizes = _tallies(graph.facts("valid").to(device), names)
     of_entity, of_relation = _tallies(changed.to(device), names)
@@ -89,12 +124,14 @@ def follow(model: Model, graph: KnowledgeGraph, changed: Tensor) -> Weights:
         predictor = LinkPredictor(tables.scorer, *vectors)
         solve_vectors(predictor, index, entities, relations, model.settings)
     given = Given(predictor, Facts(index))
-    calibrator = _grown(old.calibrator, given, relations, model.settings.get("seed", 0))
+    calibrator = _grown(old.calibrator, given, relations, shaken.to(device), seed)
+    if tunes:
+        tune(calibrator, given, graph.valid, seed)
     calibrator.predicts = enough | predicted & ~(relations & (sizes == 0))
     weights = Weights(predictor, copy.deepcopy(old.messages), calibrator, copy.deepcopy(old.prior))
     weights.entity_changes = of_entity * ~entities
     weights.relation_changes = of_relation * ~relations
-    return weights
+    return graph, weights
 
 
 def refitted(graph: KnowledgeGraph, weights: Weights) -> tuple[Calibrator, Calibrator]:

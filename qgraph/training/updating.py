@@ -24,7 +24,7 @@ def update(model: Model, add: Any, remove: Any, options: dict[str, Any]) -> Mode
     wanted = offers.to_add(add, model.graph, known, options)
     unwanted = offers.to_remove(remove, model.graph, known, options)
     graph, changed, counts = change(model.graph, wanted, unwanted)
-    weights = follow(model, graph, changed)
+    graph, weights = follow(model, graph, changed)
     counts["removed_entities"] = 0
     if counts["removed"] and (gone := dropping.stranded(graph, changed)).any():
         graph = dropping.drop_from_graph(graph, gone)

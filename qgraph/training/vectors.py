@@ -15,9 +15,9 @@ from qgraph.training.gradients import adagrad, gradients
 from qgraph.training.rules import Draws
 from qgraph.training.settings import Settings
 
-_EPOCHS, _STEPS = 6, 400  # there are fewer epochs where they would take more steps
-_ROWS, _NEGATIVES = 256, 500  # of a step
-_RATE = 2.0  # the learning rate, in units of a typical coordinate
+_EPOCHS, _STEPS = 5, 800  # there are fewer epochs where they would take more steps
+_ROWS, _NEGATIVES = 128, 200  # of a step
+_RATE = 1.5  # the learning rate, in units of a typical coordinate
 _FIXED_TAILS = 3  # that stand for all those of a pair
 
 
