@@ -185,7 +185,12 @@ class Disagreeing(Propagate):
         recorded = self.index.contains(torch.stack([heads, relations, tails], 1))
         self.table[recorded.view(size)] = 1
         self.mean = (self.table + self.table[torch.arange(size[0]) ^ 1].mT) / 2
-        self.shown = lambda edges: self.mean[edges[:, 1], edges[:, 0], edges[:, 2]]
+        self.shown = self.mean_of_ends
+
+    def mean_of_ends(self, edges, near):
+        heads, relations, tails = edges.T
+        torch.testing.assert_close(near, self.table[relations, heads, tails])
+        return self.mean[relations, heads, tails]
 
     def clues(self, edges):
         return [[] for _ in edges]

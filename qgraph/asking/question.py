@@ -113,7 +113,10 @@ def _reconciled(
     entities = list(scores)
     split = int(known[entities].count_nonzero())
     proved, others = entities[:split], entities[split:] if split < top else []
-    if doubtful := others if monotone else proved + others:
+    doubtful = others[: reconciliation.limit]
+    if not monotone:
+        doubtful += proved[: reconciliation.limit]
+    if doubtful:
         scores = scores | reconciliation.scores(doubtful)
     others = [entity for entity in others if scores[entity] > 0]
     best = [e for some in (proved, others) for e in sorted(some, key=lambda e: -scores[e])][:top]

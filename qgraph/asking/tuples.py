@@ -9,7 +9,6 @@ import numpy as np
 from qgraph.asking import repeats
 from qgraph.asking.answers import Answer, Answers, Columns, Witness
 from qgraph.asking.bindings import RowWriter
-from qgraph.engine.reconciliation import SPARE
 from qgraph.errors import QueryError
 from qgraph.joins import recorded, tables
 from qgraph.joins.limits import Clock
@@ -20,7 +19,7 @@ from qgraph.joins.tables import SCORE, WAYS, Table, length, take
 from qgraph.methods.base import Method
 from qgraph.methods.search import Exact, Propagate
 from qgraph.nn.logic import Logic
-from qgraph.query.formula import Var
+from qgraph.query.formula import Atom, Var
 from qgraph.query.resolve import Resolved
 
 _TIMES = "times"  # the column that says how often a row is returned
@@ -73,7 +72,9 @@ class _Question:
             build: Any = Ranking
             if predicted and isinstance(method, Propagate):
                 parts = method.edges, method.traversal.logic, method.k / Propagate.k
-                build = partial(ReconciledRanking, method.shown, SPARE) if method.shown else Ranking
+                if method.shown:
+                    limit = method.reconciled_answers(one_atom=isinstance(self.query.body, Atom))
+                    build = partial(ReconciledRanking, method.shown, limit)
             self.rankings[predicted] = build(self.resolved, self.clock, *parts, witnesses=count)
         return self.rankings[predicted]
 
@@ -145,7 +146,7 @@ class _Question:
         if self.count:
             if length(first) and not rescore_known:
                 predicted = self.predicts and self.count > 1
-                rows = self.ranking(predicted).witnessed(self.each_once(first))
+                rows = self.ranking(predicted).scored(self.each_once(first))
                 explained.append((rows, predicted))
             answers = tuple(self.explained(list(answers), shown, explained))
         total = max(num_known - query.offset, 0)
@@ -166,9 +167,10 @@ class _Question:
 
     def witnesses(self, answers: Table, rows: Table, predicted: bool) -> list[list[Witness]]:
         """For each of ``answers``, those in ``rows``, best first."""
-        rows = take(rows, tables.has_match(rows, answers, self.head))
+        ranking = self.ranking(predicted)
+        rows = ranking.as_shown(take(rows, tables.has_match(rows, answers, self.head)))
         rows = take(rows, (-rows[SCORE]).argsort(kind="stable"))
-        written = RowWriter(self.resolved, self.ranking(predicted), self.method).write(rows)
+        written = RowWriter(self.resolved, ranking, self.method).write(rows)
         order, starts, sizes = tables.matches(answers, rows, self.head)
         return [[written[i] for i in order[a : a + n]] for a, n in zip(starts, sizes, strict=True)]
 

@@ -17,30 +17,35 @@ from qgraph.engine.plan import Kind
 from qgraph.engine.proofs import Proof, Proofs, leaves
 from qgraph.engine.refinement import Refinement
 
+LEADING = 100
+"""The answers of a long list that are reconciled. The others keep the scores of the search."""
+
 SPARE = 10
 """The answers beyond the top that are reconciled too, as they may then enter it."""
 
 DECIDING = 3
 """The proofs that decide an answer's score. They are as many however many are to be shown."""
 
+type Shown = Callable[[Tensor, Tensor], Tensor]
+"""``f(edges, near)`` gives the scores ``[n]`` to show for predicted ``edges`` ``[n, 3]``, to which
+their heads' rows give ``near`` ``[n]``."""
+
 _Edge = tuple[int, int, int]
 
 
 class Reconciliation:
-    """Restates the proofs of a ``run``.
+    """Restates the proofs of a ``run``, and the scores of up to ``limit`` answers of a list."""
 
-    Args:
-        shown: Gives the scores ``[n]`` of edges ``[n, 3]``.
-    """
-
-    def __init__(self, run: Refinement, shown: Callable[[Tensor], Tensor]) -> None:
-        self.run, self.shown, self.logic = run, shown, run.search.logic
+    def __init__(self, run: Refinement, shown: Shown, limit: int | None) -> None:
+        self.run, self.shown, self.limit, self.logic = run, shown, limit, run.search.logic
         self.relations: list[int] = run.family.relations[0].tolist()
         self.edges: dict[_Edge, float] = {}
         self.decided: Proofs = {}
 
     def scores(self, entities: list[int]) -> dict[int, float]:
         """The scores to show for those of ``entities`` that have a proof."""
+        if self.run.family.step.kind == Kind.EDGE:
+            return self._of_atom(entities)
         self.decided = self._restated(self.run.prove(entities, DECIDING))
         return {entity: proofs[0].score for entity, proofs in self.decided.items()}
 
@@ -58,12 +63,25 @@ class Reconciliation:
                 found[entity] = proofs[:count]
         return found
 
+    def _of_atom(self, entities: list[int]) -> dict[int, float]:
+        """:meth:`scores` for the predicted answers of one atom, which need no proofs."""
+        family = self.run.family
+        head, relation, tails = family.source(), family.relation(), family.ids.new_tensor(entities)
+        edges = torch.stack(torch.broadcast_tensors(head, relation, tails), 1)
+        scores = self.shown(edges, self.run.scores[tails]).tolist()
+        if self.run.count:
+            self.edges.update(zip(map(tuple, edges.tolist()), scores, strict=True))
+        return dict(zip(entities, scores, strict=True))
+
     def _restated(self, proofs: Proofs) -> Proofs:
         """The same ``proofs`` with the shown scores, and in the order of those."""
         every = [proof for some in proofs.values() for proof in some]
-        predicted = {self._edge(leaf) for p in every for leaf in leaves(p) if leaf.score < 1}
-        if new := sorted(predicted - self.edges.keys()):
-            scores = self.shown(self.run.family.ids.new_tensor(new))
+        near = {self._edge(leaf): leaf.score for p in every for leaf in leaves(p) if leaf.score < 1}
+        if not near:
+            return proofs
+        if new := [edge for edge in near if edge not in self.edges]:
+            in_rows = self.run.scores.new_tensor([near[edge] for edge in new])
+            scores = self.shown(self.run.family.ids.new_tensor(new), in_rows)
             self.edges.update(zip(new, scores.tolist(), strict=True))
         restated = iter(self._rescored(every))
         return {e: _by_score(islice(restated, len(some))) for e, some in proofs.items() if some}

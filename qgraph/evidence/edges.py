@@ -12,6 +12,7 @@ from qgraph.cache import RowCache
 from qgraph.evidence.calibrator import Calibrator, Listed
 from qgraph.evidence.hidden import Hidden
 from qgraph.evidence.source import Given
+from qgraph.kg.index import with_inverses
 from qgraph.nn.predictor import predict
 
 CEILING = 0.9999
@@ -25,13 +26,17 @@ def ends(
     calibrator: Calibrator, given: Given, edges: Tensor
 ) -> tuple[Tensor, Tensor, Tensor, Listed]:
     """What the calibrator takes for ``edges`` ``[n, 3]``, as rows of one tail, but the pairs."""
-    heads, relations, tails = edges.T.contiguous()
+    relations = edges[:, 1].contiguous()
     score = torch.zeros(len(edges), device=edges.device)
     row_features = score[:, None][:, :0]
     if calibrator.scores:
         score, row_features = calibrator.scores.edges(given, edges)
-    head = calibrator.head(row_features, calibrator.entities(given, heads, relations), relations)
-    tail = calibrator.tail(calibrator.entities(given, tails, relations ^ 1), relations)
+    entities, roles, _ = with_inverses(edges).T.contiguous()
+    if given.hidden is not None:  # Both ends of an edge lack the same facts.
+        given = given.rows(torch.arange(len(edges), device=edges.device).repeat(2))
+    of_heads, of_tails = calibrator.entities(given, entities, roles).chunk(2)
+    head = calibrator.head(row_features, of_heads, relations)
+    tail = calibrator.tail(of_tails, relations)
     return score[:, None], relations, head, Listed(tail)
 
 

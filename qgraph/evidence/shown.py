@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from qgraph.evidence.edges import LearnedEdges, log_odds
+from qgraph.evidence.paths import Paths
 from qgraph.evidence.reasons import strongest_clues
 from qgraph.evidence.source import Clue
 from qgraph.kg.index import decode, encode, with_inverses
@@ -15,12 +16,17 @@ from qgraph.tensors import block_rows
 
 _LEAST_SHARED, _ROW_SHARE = 64, 256  # a whole row pays from so many edges on, plus 1 / this of it
 _CPU_EDGES = 512  # whose vectors fit its cache
-_ROUNDING = 1.001  # two scores within this factor count as the same
+_ROUNDING = 1.001  # two amounts of evidence within this factor count as the same
+
+
+def _inverses(edges: Tensor) -> Tensor:
+    """``edges`` ``[n, 3]`` from their other end."""
+    return with_inverses(edges)[len(edges) :]
 
 
 def _turned(edges: Tensor, chosen: Tensor) -> Tensor:
     """``edges`` ``[n, 3]``, with those in the mask ``chosen`` ``[n]`` from their other end."""
-    return torch.where(chosen[:, None], with_inverses(edges)[len(edges) :], edges)
+    return torch.where(chosen[:, None], _inverses(edges), edges)
 
 
 def as_recorded(edges: Tensor) -> Tensor:
@@ -46,62 +52,94 @@ def score_edges(rows: LearnedEdges, edges: Tensor, num_entities: int) -> Tensor:
 
 
 class ShownEdges:
-    """Scores an edge by the mean of its two ``rows``, so that it and its inverse score alike."""
+    """Scores an edge by the mean of its two ``rows``, so that it and its inverse score alike.
+
+    Attributes:
+        two_sided: Whether an edge's other end counts. It does not where the two cannot differ, or
+            in a model of format 1, which shows the scores that it was saved with.
+    """
 
     def __init__(self, rows: LearnedEdges) -> None:
         self.rows, self.calibrator, self.given = rows, rows.calibrator, rows.given
         self.index = rows.given.facts.index
+        self.paths = next((source for source in self.calibrator if isinstance(source, Paths)), None)
+        walks = self.paths is not None and len(self.paths.relation) > 0
+        format_1 = hasattr(self.calibrator.sources["links"], "additive")
+        self.two_sided = (walks or not self.calibrator.symmetric) and not format_1
 
-    def __call__(self, edges: Tensor) -> Tensor:
-        """``[n]`` for ``edges`` ``[n, 3]``: 1 if recorded, and 0 if either end rules it out."""
-        from_head, from_tail = self._both_ends(edges)
+    def __call__(self, edges: Tensor, near: Tensor) -> Tensor:
+        """``[n]`` for ``edges`` ``[n, 3]``, whose heads' rows give them ``near`` ``[n]``.
+
+        Those must be above 0 and below 1. An edge that its tail's row rules out is shown with 0.
+        """
+        if not self.two_sided:
+            return near
+        far = self._in_rows(_inverses(edges))
         # The higher of the two would rank about as well, but it makes high scores too high.
-        scores = (from_head + from_tail) / 2
-        return scores.masked_fill_(torch.minimum(from_head, from_tail) == 0, 0)
+        return ((near + far) / 2).masked_fill_(far == 0, 0)
+
+    def score(self, edges: Tensor) -> Tensor:
+        """``[n]`` for any ``edges`` ``[n, 3]``: 1 if recorded, and 0 if an end rules it out."""
+        scores = self._in_rows(edges)
+        if self.calibrator.symmetric:
+            scores.masked_fill_(self._ruled_out(edges), 0)
+            scores.masked_fill_(self.index.contains(edges), 1)
+        predicted = (scores > 0) & (scores < 1)
+        scores[predicted] = self(edges[predicted], scores[predicted])
+        return scores
 
     def clues(self, edges: Tensor) -> list[list[Clue]]:
-        """The clues of ``edges`` ``[n, 3]``, as seen from the end that gives the higher score."""
-        facts = as_recorded(edges)
-        from_head, from_tail = self._both_ends(facts)
-        stronger = _turned(facts, from_tail > _ROUNDING * from_head)
-        found = strongest_clues(self.calibrator, self.given, stronger)
-        turned = (stronger[:, 1] != edges[:, 1]).tolist()
+        """The clues of ``edges`` ``[n, 3]``, as seen from the end whose walks find more."""
+        seen = self._better_ends(as_recorded(edges)) if self.two_sided else edges
+        found = strongest_clues(self.calibrator, self.given, seen)
+        turned = (seen[:, 1] != edges[:, 1]).tolist()
         return [
             list(map(_backwards, clues)) if turn else clues
             for clues, turn in zip(found, turned, strict=True)
         ]
 
-    def _both_ends(self, edges: Tensor) -> tuple[Tensor, ...]:
-        """The scores ``[n]`` of ``edges`` ``[n, 3]`` in their heads' rows, and in their tails'."""
-        width = self.index.num_entities
-        keys, place = encode(with_inverses(edges), width).unique(return_inverse=True)
-        return self._in_rows(decode(keys, width))[place].view(2, len(edges)).unbind()
+    def _better_ends(self, facts: Tensor) -> Tensor:
+        """``facts`` ``[n, 3]``, turned round where the walks from the tail find more evidence."""
+        if self.paths is None:
+            return facts
+        found = self.paths.listed(self.given, with_inverses(facts))
+        evidence = found.features.new_zeros(2 * len(facts))
+        evidence[found.row] = found.features.sum(1)
+        from_head, from_tail = evidence.chunk(2)
+        return _turned(facts, from_tail > _ROUNDING * from_head)
+
+    def _ruled_out(self, edges: Tensor) -> Tensor:
+        """``[n]``: which of ``edges`` ``[n, 3]`` a symmetric calibrator's rows give 0."""
+        entities, relations, _ = with_inverses(edges).T.contiguous()
+        features = self.calibrator.entities(self.given, entities, relations)
+        wrong_kind = self.calibrator.ruled_out(features).view(2, len(edges)).any(0)
+        return wrong_kind | ~self.calibrator.predicts[edges[:, 1]]
 
     def _in_rows(self, edges: Tensor) -> Tensor:
-        """``[n]`` for the sorted ``edges`` ``[n, 3]``, from whole rows where that is cheaper."""
+        """``[n]``: what their heads' rows give ``edges`` ``[n, 3]``, unless recorded or ruled out.
+
+        Whole rows are computed only where that is cheaper.
+        """
         width = self.index.num_entities
         if not self.calibrator.symmetric or not len(edges):  # even one edge then takes a row
             return score_edges(self.rows, edges, width)
-        keys = edges[:, 1] * width + edges[:, 0]
-        _, row, sizes = keys.unique_consecutive(return_inverse=True, return_counts=True)
+        keys, place = encode(edges, width).unique(return_inverse=True)
+        edges = decode(keys, width)  # Those of one row now lie together, and share its walk.
+        _, row, sizes = (keys // width).unique_consecutive(return_inverse=True, return_counts=True)
         crowded = (sizes > _LEAST_SHARED + width // _ROW_SHARE)[row]
         if not crowded.any():
-            return self._listed(edges)
+            return self._listed(edges)[place]
         scores = torch.empty(len(edges), device=edges.device)
         scores[crowded] = score_edges(self.rows, edges[crowded], width)
         if not crowded.all():
             scores[~crowded] = self._listed(edges[~crowded])
-        return scores
+        return scores[place]
 
     def _listed(self, edges: Tensor) -> Tensor:
-        """``[n]`` without whole rows. Only the heads of ``edges`` ``[n, 3]`` can rule them out."""
-        calibrator, (heads, relations, _) = self.calibrator, edges.T.contiguous()
+        """The same without whole rows."""
         pieces = edges.split(_CPU_EDGES if edges.is_cpu else len(edges))
-        logits = torch.cat([log_odds(calibrator, self.given, piece) for piece in pieces])
-        scores = self.rows.scores(logits)
-        wrong_kind = calibrator.ruled_out(calibrator.entities(self.given, heads, relations))
-        scores.masked_fill_(wrong_kind | ~calibrator.predicts[relations], 0)
-        return scores.masked_fill_(self.index.contains(edges), 1)
+        logits = [log_odds(self.calibrator, self.given, piece) for piece in pieces]
+        return self.rows.scores(torch.cat(logits))
 
 
 def _backwards(clue: Clue) -> Clue:

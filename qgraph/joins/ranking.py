@@ -125,9 +125,9 @@ class Ranking:
             found.append(self.search(self.bound, batch, budget, max(limit, 16 * size))[0])
         return tables.stack(found)
 
-    def witnessed(self, answers: Table) -> Table:
-        """The rows to show as the witnesses of ``answers``."""
-        return self.scored(answers)
+    def as_shown(self, rows: Table) -> Table:
+        """Some ``rows`` of this ranking, as they are to be written as witnesses."""
+        return rows
 
     def rescored(self, found: Table, top: int | None) -> Table:
         """``found`` with its top answers scored again, less any whose score may be too high."""

@@ -4,65 +4,100 @@ This is :mod:`qgraph.engine.reconciliation` for tables. A row holds its witness 
 score is worked out again from those, with no further search.
 """
 
-from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
+from qgraph.engine.reconciliation import SPARE, Shown
 from qgraph.joins import tables
 from qgraph.joins.details import LISTED, by_group
 from qgraph.joins.plan import conjuncts, predicts
 from qgraph.joins.ranking import Ranking
 from qgraph.joins.search import Search, chance_of_count
 from qgraph.joins.tables import SCORE, Table, length, take
-from qgraph.query.formula import And, Atom, Closure, Count, Exists, Formula, Not, Or, Term, Var
+from qgraph.query.formula import (
+    And,
+    Atom,
+    Closure,
+    Count,
+    Exists,
+    Formula,
+    Not,
+    Or,
+    Term,
+    Var,
+    walk,
+)
+
+_RECONCILED = "reconciled"  # the column that marks the rows which have their shown scores
 
 
 class ReconciledRanking(Ranking):
-    """A :class:`Ranking` whose results have the ``shown`` scores of their edges.
+    """A :class:`Ranking` whose first ``limit`` results have the ``shown`` scores of their edges."""
 
-    Args:
-        shown: Gives the scores ``[n]`` of edges ``[n, 3]``.
-        spare: How many answers beyond the top are reconciled, as they may then enter it.
-    """
-
-    def __init__(
-        self, shown: Callable[[Tensor], Tensor], spare: int, *others: Any, witnesses: int
-    ) -> None:
+    def __init__(self, shown: Shown, limit: int | None, *others: Any, witnesses: int) -> None:
         # Every answer needs a witness to be scored by, also where none is to be shown.
         super().__init__(*others, witnesses=max(witnesses, 1))  # type: ignore[misc]
-        self.shown, self.spare = shown, spare
+        self.shown, self.limit = shown, limit
 
     def among(self, known: Table, top: int | None) -> Table:
-        top = top and top + self.spare
-        return self._reconciled(super().among(known, top), top)
+        top = top and top + SPARE
+        return self._with_leaders_reconciled(super().among(known, top), top)
 
     def best(self, top: int | None, known: Table) -> Table:
-        top = top and top + self.spare
-        return self._reconciled(super().best(top, known), top)
+        top = top and top + SPARE
+        return self._with_leaders_reconciled(super().best(top, known), top)
 
-    def witnessed(self, answers: Table) -> Table:
-        return self._reconciled(self.scored(answers), None)
+    def as_shown(self, rows: Table) -> Table:
+        done = rows.get(_RECONCILED, np.zeros(length(rows))) > 0
+        if done.all():
+            return rows
+        return tables.stack([take(rows, done), self._reconciled(take(rows, ~done))])
 
-    def _reconciled(self, found: Table, top: int | None) -> Table:
-        """The rows of the ``top`` answers in ``found``.
+    def _with_leaders_reconciled(self, found: Table, top: int | None) -> Table:
+        """Rows for the ``top`` answers in ``found``. Those past the limit stay as they are."""
+        leaders = min(filter(None, (top, self.limit)), default=None)
+        if leaders is None:
+            return self._reconciled(found)
+        leads = tables.has_match(found, self.top_answers(found, leaders), self.head)
+        rows = self._reconciled(take(found, leads))
+        return rows if leaders == top else tables.stack([rows, take(found, ~leads)])
+
+    def _reconciled(self, found: Table) -> Table:
+        """``found`` with the shown scores.
 
         An answer's score is that of the row that the search found best, so that it does not depend
         on how many others were asked for. One of those that now scores more is left out.
         """
-        if top is not None:
-            found = take(found, tables.has_match(found, self.top_answers(found, top), self.head))
         answer, answers = tables.grouped(found, self.head)
         deciding = tables.largest(answer, answers, found[SCORE])[1]
-        rows = dict(found)
-        scores = rows[SCORE] = self._rescore(self.body, rows)
+        rows = found | {_RECONCILED: np.ones(length(found), bool)}
+        scores = rows[SCORE] = self._restate(self.body, rows)
         return take(rows, (scores > 0) & (scores <= scores[deciding][answer]))
 
+    def _restate(self, part: Formula, rows: Table) -> np.ndarray:
+        """``[rows]``: the shown score of ``part``. Its columns in ``rows`` are replaced."""
+        atoms = [a for a in walk(part) if isinstance(a, Atom) and (id(a), SCORE) in rows]
+        if atoms and length(rows):
+            self._show(atoms, rows)
+        return self._rescore(part, rows)
+
+    def _show(self, atoms: list[Atom], rows: Table) -> None:
+        """Replace the scores of the predicted edges of ``atoms`` in ``rows``, all in one call."""
+        assert self.cache
+        self.clock.check()
+        scores = np.stack([rows[id(atom), SCORE] for atom in atoms])
+        if (predicted := (scores > 0) & (scores < 1)).any():
+            edges = np.stack([_walked(atom, rows) for atom in atoms])[predicted]
+            like = self.cache.rows
+            near = like.new_tensor(scores[predicted])
+            scores[predicted] = self.shown(torch.from_numpy(edges).to(like.device), near).tolist()
+            rows.update(zip(((id(atom), SCORE) for atom in atoms), scores, strict=True))
+
     def _rescore(self, part: Formula, rows: Table) -> np.ndarray:
-        """``[rows]``: the score of ``part``. Its columns in ``rows`` are replaced by new ones."""
+        """``[rows]``: the score of ``part`` from those of its atoms. It replaces its columns."""
         if isinstance(part, And | Exists | Or):
             either = isinstance(part, Or)
             parts = part.parts if isinstance(part, Or) else conjuncts(part)
@@ -75,9 +110,6 @@ class ReconciledRanking(Ranking):
         if not predicts(part) or not scores.any():
             return scores
         match part:
-            case Atom():
-                predicted = (scores > 0) & (scores < 1)
-                scores[predicted] = self._edges(part, rows, predicted)
             case Not(inside):
                 best = rows[id(part), "inside"] > 0
                 rows[id(part), "inside"] = self._rescore(inside, rows) * best
@@ -86,23 +118,6 @@ class ReconciledRanking(Ranking):
                 self._restate_details(part, rows, scores)
         rows[id(part), SCORE] = scores
         return scores
-
-    def _edges(self, atom: Atom, rows: Table, chosen: np.ndarray) -> np.ndarray:
-        """``[m]``: the shown score of ``atom`` in the rows of the mask ``chosen``."""
-        assert self.cache
-        self.clock.check()
-
-        def column(term: Term) -> np.ndarray:
-            if isinstance(term, Var):
-                return rows[id(atom), term][chosen]
-            return np.full(chosen.sum(), term)
-
-        if isinstance(atom.relation, Var):
-            relation = rows[id(atom), "walked"][chosen] & ~1
-        else:
-            relation = column(atom.relation)
-        edges = np.stack([column(atom.head), relation, column(atom.tail)], 1, dtype=np.int64)
-        return self.shown(torch.from_numpy(edges).to(self.cache.rows.device)).cpu().numpy()
 
     def _restate_details(self, part: Count | Closure, rows: Table, scores: np.ndarray) -> None:
         """Reconcile the members or the steps behind ``part``, and update its ``scores``.
@@ -133,7 +148,7 @@ class ReconciledRanking(Ranking):
         recorded = np.bincount(group[sure], minlength=groups)
         listed = place - np.where(sure, 0, recorded[group]) < LISTED
         some = take(members, listed)
-        some[SCORE] = self._rescore(count.part, some)
+        some[SCORE] = self._restate(count.part, some)
         for key, column in some.items():
             members[key][listed] = column
         merit = members[SCORE] + listed + 2 * sure
@@ -146,11 +161,23 @@ class ReconciledRanking(Ranking):
         self, closure: Closure, steps: Table, path: np.ndarray, paths: int
     ) -> tuple[np.ndarray, np.ndarray]:
         """Reconcile ``steps``, and give the closure's score ``[paths]`` and their merit."""
-        scores, place, totals = self._rescore(closure.part, steps), _places(path), np.ones(paths)
+        scores, place, totals = self._restate(closure.part, steps), _places(path), np.ones(paths)
         for depth in range(place.max() + 1):
             going, step = path[place == depth], scores[place == depth]
             totals[going] = Search.combine(self.logic.conjoin, totals[going], step)
         return totals, -place
+
+
+def _walked(atom: Atom, rows: Table) -> np.ndarray:
+    """``[rows, 3]``: the edges of ``atom``, in the direction in which the search followed them."""
+
+    def column(term: Term) -> np.ndarray:
+        return rows[id(atom), term] if isinstance(term, Var) else np.full(length(rows), term)
+
+    walked = rows[id(atom), "walked"]
+    written = walked & ~1 if isinstance(atom.relation, Var) else atom.relation
+    edges = np.stack([column(atom.head), walked, column(atom.tail)], 1, dtype=np.int64)
+    return np.where((walked == written)[:, None], edges, edges[:, ::-1])
 
 
 def _places(group: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ from qgraph.engine.boolean import Boolean
 from qgraph.engine.family import Family
 from qgraph.engine.plan import Kind, Step, plan
 from qgraph.engine.proofs import Prover
-from qgraph.engine.reconciliation import Reconciliation
+from qgraph.engine.reconciliation import LEADING, SPARE, Reconciliation
 from qgraph.engine.refinement import Refinement
 from qgraph.engine.traversal import Traversal
 from qgraph.errors import ModelError, QGraphError, at_least, choose
@@ -54,6 +54,7 @@ class Search(Method):
         cache_mb: The bound on the memory of cached rows. By default 512, and more on a large GPU.
 
     Attributes:
+        evidence: What explains the edges, if their scores are learned.
         shown: Scores the edges that ``ask`` shows, or None if it shows them as their rows do. A
             published rule and a user's own ``edge_scores`` are directed by their definition.
     """
@@ -68,7 +69,8 @@ class Search(Method):
         at_least(0, cache_mb=self.cache_mb)
         index = self.index
         score, width = self._writer(), index.num_entities
-        self.shown = ShownEdges(score) if isinstance(score, LearnedEdges) else None
+        self.evidence = ShownEdges(score) if isinstance(score, LearnedEdges) else None
+        self.shown = self.evidence if self.evidence and self.evidence.two_sided else None
 
         def fill(keys: Tensor, out: Tensor) -> None:
             score(keys % width, keys // width, out)
@@ -95,6 +97,13 @@ class Search(Method):
     def _own_writer(self) -> _Writer:
         raise ModelError(f"{type(self).__name__} must define edge_scores")
 
+    def reconciled_answers(self, one_atom: bool) -> int | None:
+        """How many of a query's leading answers get their scores from ``shown``. None is all.
+
+        Unless the calibrator is symmetric, each edge takes a whole row from its other end.
+        """
+        return None if one_atom and self.weights.calibrator.symmetric else LEADING + SPARE
+
     def plan(self, shape: Shape, ranking: bool = False) -> Step:
         return plan(shape)
 
@@ -116,7 +125,8 @@ class Search(Method):
     def solve(self, family: Family, recorded: Prover) -> Iterator[Solution]:
         with self.traversal.scratch.frame():
             run = Refinement(self.traversal, family, recorded.count)
-            reconciliation = Reconciliation(run, self.shown) if self.shown else None
+            limit = self.reconciled_answers(one_atom=family.step.kind == Kind.EDGE)
+            reconciliation = Reconciliation(run, self.shown, limit) if self.shown else None
             yield Solution(run.scores, run.prove, run.improve, reconciliation=reconciliation)
 
 
@@ -167,12 +177,12 @@ class Propagate(Search):
 
     @property
     def embeds(self) -> bool:
-        return not self.shown or self.weights.calibrator.scores is not None
+        return not self.evidence or self.weights.calibrator.scores is not None
 
     def clues(self, edges: Tensor) -> list[list[Clue]]:
-        return self.shown.clues(edges) if self.shown else super().clues(edges)
+        return self.evidence.clues(edges) if self.evidence else super().clues(edges)
 
     def conflicts(self, edges: Tensor) -> list[Conflict | None]:
-        if self.shown and (exclusions := self.weights.calibrator.exclusions):
+        if self.evidence and (exclusions := self.weights.calibrator.exclusions):
             return exclusions.conflicts(self.given, as_recorded(edges))
         return super().conflicts(edges)

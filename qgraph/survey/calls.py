@@ -90,7 +90,7 @@ class Survey:
         from qgraph.io.readers.ordered import read_in_order  # asking need not wait for Arrow
 
         edges = read_in_order(facts, self.graph.vocabulary, **options)
-        return self._edges()(edges.to(self.facts.index.device))
+        return self._edges().score(edges.to(self.facts.index.device))
 
     @no_autograd
     def suggest(

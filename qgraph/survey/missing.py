@@ -17,7 +17,8 @@ Rows = Callable[[Tensor, Tensor, Tensor], object]
 _ROWS, _SCORES = 100_000, 2**31  # the search looks at no more by default,
 _LEAST_ROWS = 2**13  # unless that is under this many rows
 _BLOCK = 128
-_SPARE = 256  # candidates beyond twice the top, which may enter it by their other end
+_SPARE = 256  # candidates beyond twice the top, which may enter it by their other end,
+_SPARE_OF_ALL = 4096  # and as many where every row is searched
 
 
 def default_rows(num_entities: int) -> int:
@@ -115,17 +116,28 @@ def likeliest(
 ) -> tuple[Tensor, Tensor, int]:
     """The ``top`` edges ``[n, 3]`` by their ``shown`` scores, those, and how many rows were seen.
 
-    A search of all rows also reads those of the tails, so that it finds the edges that only their
-    tails speak for. A partial one spends its ``budget`` on heads.
+    A partial search spends its ``budget`` on heads. One of all rows goes on to those of the tails,
+    unless no edge that it has passed over could reach the top by its tail.
     """
     width, roles = shown.index.num_entities, next(iter(shown.calibrator))
-    total = len(relations) * width
-    if total <= budget and top < total * width:
-        relations, budget = [*relations, *(relation ^ 1 for relation in relations)], 2 * total
-    keys, _, seen = _search(
-        shown.rows, roles, shown.given, relations, 2 * top + _SPARE, budget, progress
-    )
-    edges = decode(encode(as_recorded(decode(keys, width)), width).unique(), width)
-    scores, order = shown(edges).sort(descending=True, stable=True)
-    possible = scores[:top] > 0
-    return edges[order[:top][possible]], scores[:top][possible], min(seen, total)
+    complete = shown.two_sided and len(relations) * width <= budget
+    size = 2 * top + (_SPARE_OF_ALL if complete else _SPARE)
+
+    def search(relations: list[int]) -> tuple[Tensor, Tensor, int]:
+        return _search(shown.rows, roles, shown.given, relations, size, budget, progress)
+
+    keys, near, seen = search(relations)
+    edges = decode(keys, width)
+    scores = shown(edges, near)
+    if complete and len(keys) == size:
+        best_passed_over = (near[-1] + shown.rows.ceiling) / 2
+        if (scores >= best_passed_over).sum() < top:
+            inverse_keys, far, _ = search([relation ^ 1 for relation in relations])
+            inverses = decode(inverse_keys, width)
+            new = ~torch.isin(encode(as_recorded(inverses), width), keys)
+            edges = torch.cat([edges, as_recorded(inverses[new])])
+            scores = torch.cat([scores, shown(inverses[new], far[new])])
+    by_id = encode(edges, width).argsort()  # This settles the ties.
+    best = by_id[scores[by_id].argsort(descending=True, stable=True)[:top]]
+    best = best[scores[best] > 0]
+    return edges[best], scores[best], seen
