@@ -3,6 +3,7 @@
 import random
 from collections import defaultdict
 from functools import cache
+from pathlib import Path
 from statistics import fmean
 
 import pytest
@@ -14,8 +15,11 @@ from torch import nn
 
 from qgraph import Model, methods
 from qgraph.evidence import paths
+from qgraph.evidence.edges import LearnedEdges
+from qgraph.methods import search
 from qgraph.methods.search import Propagate
 from qgraph.query.text import to_text
+from qgraph.survey import missing
 
 
 def close(expected):
@@ -102,10 +106,14 @@ def test_an_answer_enters_the_top_by_its_other_end(starved, ends):
     assert overtaken
 
 
-def test_a_search_of_all_rows_misses_no_suggestion(starved):
+@pytest.mark.parametrize("spare", [0, 4096])
+@pytest.mark.parametrize("top", [1, 30, 200])
+def test_a_search_of_all_rows_misses_no_suggestion(starved, monkeypatch, top, spare):
+    """With few candidates to spare, it takes the rows of the tails to find some."""
+    monkeypatch.setattr(missing, "_SPARE_OF_ALL", spare)
     table = shown_scores(both_ends(starved, "borders"))
-    expected = table[table < 1].topk(30).values.tolist()
-    assert [e.score for e in starved.suggest("borders", top=30, progress=False)] == close(expected)
+    expected = table[table < 1].topk(top).values.tolist()
+    assert [e.score for e in starved.suggest("borders", top=top, progress=False)] == close(expected)
 
 
 def test_many_facts_score_as_few_do(starved):
@@ -151,12 +159,68 @@ def test_a_question_leaves_no_trace(starved, disputed):
     assert torch.equal(cached, model.score(query))
 
 
-def test_a_directed_predictor_is_shown_with_one_score_too(model):
+@pytest.mark.parametrize("head", ["?y", "?x, ?y"])
+def test_a_long_list_is_reconciled_at_its_head_and_in_its_witnesses(
+    starved, ends, monkeypatch, head
+):
+    query = f"{head} : borders(Nepal, ?x) and borders(?x, ?y)"
+    few = starved.ask(query, top=5, new=True)
+    monkeypatch.setattr(search, "LEADING", 5)
+    plain, explained = (starved.ask(query, top=60, new=True, explain=n) for n in (0, 1))
+    assert [(a.ids, a.score) for a in plain] == [(a.ids, a.score) for a in explained]
+    scores = [answer.score for answer in plain]
+    assert len(scores) == 60 and scores == sorted(scores, reverse=True)
+    assert scores[:5] == close([answer.score for answer in few])
+    edges = [edge for answer in explained for edge in answer.witness.edges]
+    assert [e.score for e in edges] == close([fmean(ends(*fact(e))) for e in edges])
+
+
+@pytest.mark.parametrize("query", ["?x : borders(Chad, ?x)", "?x, ?y : speaks(?x, ?y)"])
+def test_all_the_facts_of_one_atom_are_reconciled(starved, ends, query):
+    answers = starved.ask(query, top=250, new=True)
+    relation, head = ("borders", ("Chad",)) if "Chad" in query else ("speaks", ())
+    pairs = [(*head, *answer.ids) for answer in answers]
+    assert len(pairs) > search.LEADING + search.SPARE
+    assert [a.score for a in answers] == close([fmean(ends(h, relation, t)) for h, t in pairs])
+
+
+def test_a_model_of_format_1_shows_the_scores_of_its_rows():
+    model = Model.load(Path(__file__).with_name("format-1"), "cpu")
+    table, ids = both_ends(model, "r0"), model.vocabulary.entities.ids
+    assert (table[0] - table[1]).abs().max() > 0.01
+    from_head, from_tail = table[0, ids["e1"]], table[1, :, ids["e1"]]
+    for atom, row in ("r0(e1, ?x)", from_head), ("r0(?x, e1)", from_tail):
+        answers = model.ask(f"?x : {atom}", explain=True)
+        assert [a.score for a in answers] == close([float(row[ids[a.id]]) for a in answers])
+    for edge in model.suggest("r0", top=5, progress=False):
+        expected = close(float(table[0, ids[edge.head_id], ids[edge.tail_id]]))
+        assert edge.score == expected and model.score_facts([fact(edge)]).item() == expected
+
+
+def directed(model):
+    """A model of the same predictor that can only read its rows."""
+
     class Rows(nn.Module):
         def forward(self, heads, relations):
             return model.predictor(heads, relations)
 
-    own = Model.from_predictor(Rows(), model.graph)
+    return Model.from_predictor(Rows(), model.graph)
+
+
+def test_a_directed_predictor_scores_few_rows_for_a_long_list(countries, monkeypatch):
+    own, rows, write = directed(countries), [], LearnedEdges.__call__
+
+    def counted(self, heads, *others):
+        rows.extend(heads.tolist())
+        write(self, heads, *others)
+
+    monkeypatch.setattr(LearnedEdges, "__call__", counted)
+    answers = own.ask("?x : borders(Chad, ?x)", top=None, new=True)
+    assert len(rows) == 1 + search.LEADING + search.SPARE < len(answers)
+
+
+def test_a_directed_predictor_is_shown_with_one_score_too(model):
+    own = directed(model)
     table = both_ends(own, "r0")
     assert (table[0] - table[1]).abs().max() > 0.01
     for query, row in ("r0(e1, ?x)", table[:, 1]), ("r0(?x, e1)", table[:, :, 1]):

@@ -17,7 +17,7 @@ BUDGET = 1024
 """The edges that a row may follow at each step of its rules."""
 
 _RULES_TRIED = 12  # as reasons for one edge
-_ROWS = 32  # that a thread walks at a time
+_ROWS, _EDGES = 32, 128  # that a thread walks at a time: whole rows, or listed edges
 _FEATURES = 12
 _LOG_2 = np.log(np.float32(2))
 
@@ -125,11 +125,10 @@ class Paths(Source):
 
     def _reach(self, given: Given, heads: Tensor, relations: Tensor, tails: ndarray) -> Pairs:
         graph, (trie, weights) = given.facts.adjacency, self._prepare(given)
-        rows = *given.on_host(heads, relations), tails
+        rows, whole = (*given.on_host(heads, relations), tails), bool((tails < 0).any())
 
         def work(part: slice) -> tuple[ndarray, ndarray, ndarray]:
             state, some = Walk.empty(graph, trie, BUDGET), [x[part] for x in rows]
-            whole = bool((some[3] < 0).any())
             most = len(some[0]) * (len(state.stops) if whole else 1)
             ends, sums = np.empty((most, 2), np.int64), np.empty((most, _FEATURES), np.float32)
             count = _reach(graph, trie, weights, *some, state, ends, sums)
@@ -137,7 +136,7 @@ class Paths(Source):
             position = row * len(graph.degree) + ends[:count, 1] if whole else row
             return row, _features(sums[:count]), position
 
-        parts = zip(*in_parts(work, len(heads), _ROWS), strict=True)
+        parts = zip(*in_parts(work, len(heads), _ROWS if whole else _EDGES), strict=True)
         return Pairs(*(given.tensor(np.concatenate(field)) for field in parts))
 
     def pairs(self, given: Given, heads: Tensor, relations: Tensor) -> Pairs:

@@ -15,7 +15,7 @@ from qgraph.kg.index import decode, encode, with_inverses
 from qgraph.tensors import block_rows
 
 _LEAST_SHARED, _ROW_SHARE = 64, 256  # a whole row pays from so many edges on, plus 1 / this of it
-_CPU_EDGES = 512  # whose vectors fit its cache
+_CPU_EDGES = 2048  # whose vectors fit its cache
 _ROUNDING = 1.001  # two amounts of evidence within this factor count as the same
 
 
