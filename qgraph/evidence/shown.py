@@ -63,9 +63,10 @@ class ShownEdges:
         self.rows, self.calibrator, self.given = rows, rows.calibrator, rows.given
         self.index = rows.given.facts.index
         self.paths = next((source for source in self.calibrator if isinstance(source, Paths)), None)
-        walks = self.paths is not None and len(self.paths.relation) > 0
-        format_1 = hasattr(self.calibrator.sources["links"], "additive")
-        self.two_sided = (walks or not self.calibrator.symmetric) and not format_1
+        # Only a model of format 1 has no source of paths, whether or not it looks at links.
+        self.two_sided = self.paths is not None and (
+            len(self.paths.relation) > 0 or not self.calibrator.symmetric
+        )
 
     def __call__(self, edges: Tensor, near: Tensor) -> Tensor:
         """``[n]`` for ``edges`` ``[n, 3]``, whose heads' rows give them ``near`` ``[n]``.
@@ -100,8 +101,7 @@ class ShownEdges:
 
     def _better_ends(self, facts: Tensor) -> Tensor:
         """``facts`` ``[n, 3]``, turned round where the walks from the tail find more evidence."""
-        if self.paths is None:
-            return facts
+        assert self.paths is not None
         found = self.paths.listed(self.given, with_inverses(facts))
         evidence = found.features.new_zeros(2 * len(facts))
         evidence[found.row] = found.features.sum(1)
