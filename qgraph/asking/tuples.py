@@ -9,6 +9,7 @@ import numpy as np
 from qgraph.asking import repeats
 from qgraph.asking.answers import Answer, Answers, Columns, Witness
 from qgraph.asking.bindings import RowWriter
+from qgraph.engine.reconciliation import SPARE
 from qgraph.errors import QueryError
 from qgraph.joins import recorded, tables
 from qgraph.joins.limits import Clock
@@ -74,7 +75,7 @@ class _Question:
                 parts = method.edges, method.traversal.logic, method.k / Propagate.k
                 if method.shown:
                     limit = method.reconciled_answers(one_atom=isinstance(self.query.body, Atom))
-                    build = partial(ReconciledRanking, method.shown, limit)
+                    build = partial(ReconciledRanking, method.shown, SPARE, limit)
             self.rankings[predicted] = build(self.resolved, self.clock, *parts, witnesses=count)
         return self.rankings[predicted]
 

@@ -4,13 +4,14 @@ This is :mod:`qgraph.engine.reconciliation` for tables. A row holds its witness 
 score is worked out again from those, with no further search.
 """
 
+from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from qgraph.engine.reconciliation import SPARE, Shown
 from qgraph.joins import tables
 from qgraph.joins.details import LISTED, by_group
 from qgraph.joins.plan import conjuncts, predicts
@@ -35,19 +36,32 @@ _RECONCILED = "reconciled"  # the column that marks the rows which have their sh
 
 
 class ReconciledRanking(Ranking):
-    """A :class:`Ranking` whose first ``limit`` results have the ``shown`` scores of their edges."""
+    """A :class:`Ranking` whose leading results have the ``shown`` scores of their edges.
 
-    def __init__(self, shown: Shown, limit: int | None, *others: Any, witnesses: int) -> None:
+    Args:
+        shown: Gives the scores ``[n]`` of edges ``[n, 3]`` from those ``[n]`` in their heads' rows.
+        spare: How many answers beyond the top are reconciled, as they may then enter it.
+        limit: How many are reconciled at most. None is all.
+    """
+
+    def __init__(
+        self,
+        shown: Callable[[Tensor, Tensor], Tensor],
+        spare: int,
+        limit: int | None,
+        *others: Any,
+        witnesses: int,
+    ) -> None:
         # Every answer needs a witness to be scored by, also where none is to be shown.
         super().__init__(*others, witnesses=max(witnesses, 1))  # type: ignore[misc]
-        self.shown, self.limit = shown, limit
+        self.shown, self.spare, self.limit = shown, spare, limit
 
     def among(self, known: Table, top: int | None) -> Table:
-        top = top and top + SPARE
+        top = top and top + self.spare
         return self._with_leaders_reconciled(super().among(known, top), top)
 
     def best(self, top: int | None, known: Table) -> Table:
-        top = top and top + SPARE
+        top = top and top + self.spare
         return self._with_leaders_reconciled(super().best(top, known), top)
 
     def as_shown(self, rows: Table) -> Table:
