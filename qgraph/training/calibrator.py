@@ -6,7 +6,7 @@ Rules and roles are cheap to count again, so where those are few, folds teach th
 
 import math
 from itertools import permutations
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -24,6 +24,7 @@ from qgraph.training.checks import Check, Comparison, interval
 from qgraph.training.examples import ROWS, Examples, collect
 from qgraph.training.folds import Fold, Folds, count_sources
 from qgraph.training.optimising import centre, initialise, optimise, rank_losses
+from qgraph.training.rules import Draws, affordable_breadth, candidates
 
 _ENOUGH, _FOLDS = 3000, 4  # held-out facts with which no fold is added, and the most folds
 _ADAPTING = 6000, 10  # the held-out facts wanted and the most folds, in a transfer
@@ -31,10 +32,14 @@ _PRIOR_STEPS = 300
 _ASIDE = 1000  # validation facts by which the fit is judged, and at most a quarter of them
 _SMALL = range(20, 4000)  # facts
 _FEW = 200  # validation facts, which leave too much to chance
-_ROUNDS = 3  # of folds in a small graph
+_TURNS, _ROUNDS = 6000, 5  # how many facts are to be held out there in all, and the most rounds
+_STEADY: Any = {"effort": 0.6, "most": 500, "batch": 1024}  # a descent with little noise
 _FIRMNESS = 4  # of the Gaussian prior there
 _EDGES_A_ROW, _TUNING = 50, 0.4  # for the size of a tuning's sample, and its effort
 _BLENDS = 0.15, 0.4  # shares of the embedding that are tried there
+_LEAST_GAIN = (
+    0.1  # in the log loss of a fact, which is worth the chance that an embedding brings in
+)
 
 
 class Fitted(NamedTuple):
@@ -112,19 +117,23 @@ def fit_across_folds(
     """
     whole = Given(predictor, Facts.of(kg, "valid", index.device))
     missing = holdout.missing_share(len(kg.train), len(kg.valid))
-    every = Folds(kg.facts("valid"), whole.facts.index, missing, linked)
-    seeds = [(seed * _ROUNDS + number) * folds.ROUND for number in range(_ROUNDS)]
+    facts = kg.facts("valid")
+    breadth = affordable_breadth(whole.facts.index)
+    among = candidates(whole.facts, Draws(seed, index.device), breadth=breadth)
+    every = Folds(facts, whole.facts.index, missing, linked, among=among)
+    rounds = min(math.ceil(_TURNS / len(facts)), _ROUNDS)
+    seeds = [(seed * _ROUNDS + number) * folds.ROUND for number in range(rounds)]
     checked = every.draw(folds.ROUND, seeds[0], holdout.MIRRORED)
-    further = [fold for other in seeds[1:] for fold in every.draw(folds.ROUND, other)]
     if len(checked) < 2:
         return fit_calibrator(predictor, kg, index, linked, seed)
-    sources = count_sources(whole, linked, seed)
+    further = [fold for other in seeds[1:] for fold in every.draw(folds.ROUND, other)]
+    sources = count_sources(whole, linked, seed, among=among)
     prior = _fresh_prior(sources, index)
-    firmness = _FIRMNESS * _ROUNDS  # A fact is no more evidence for being held out again.
-    optimise(prior, _joined(checked + further), seed, most=_PRIOR_STEPS, firmness=firmness)
+    firmness = _FIRMNESS * rounds  # A fact is no more evidence for being held out again.
+    optimise(prior, _joined(checked + further), seed, firmness=firmness, **_STEADY)
 
     given = Given(predictor, Facts(index))
-    embedded = _with_scores(given, count_sources(given, linked, seed))
+    embedded = _with_scores(given, count_sources(given, linked, seed, among=among))
     examples = collect(embedded, given, kg.valid, seed=seed)
     calibrator = prior.over(sources, index.num_relations)
     if embeds := _embedding_helps(prior, examples):
@@ -147,8 +156,8 @@ def _embedding_helps(prior: Calibrator, examples: Examples) -> bool:
     rows = examples.row[examples.held_out]
     for share in _BLENDS:
         gains = without - rank_losses(examples, logits.lerp(examples.score, share))
-        low, high = interval(gains, rows)
-        if low > (high - low) / 2:  # Twice the margin, since each fact has two rows.
+        low, _ = interval(gains, rows)
+        if low > _LEAST_GAIN:
             return True
     return False
 
@@ -158,7 +167,7 @@ def _cross_check(some: list[Fold], index: FactIndex, seed: int) -> Comparison:
     check = Check()
     for taught, judged in permutations([some[::2], some[1::2]]):
         weights = _fresh_prior(taught[0].sources, index)
-        optimise(weights, _joined(taught), seed, most=_PRIOR_STEPS, firmness=_FIRMNESS)
+        optimise(weights, _joined(taught), seed, most=_PRIOR_STEPS // 3, firmness=_FIRMNESS)
         for fold in judged:
             calibrator = weights.over(fold.sources, index.num_relations)
             check.add(calibrator, fold.given, fold.given.facts.index, fold.held)

@@ -37,12 +37,19 @@ class Fold(NamedTuple):
 
 
 def count_sources(
-    given: Given, linked: bool, seed: int, parent: Calibrator | None = None
+    given: Given,
+    linked: bool,
+    seed: int,
+    parent: Calibrator | None = None,
+    among: Tensor | None = None,
 ) -> list[Source]:
-    """The sources that need no vectors, pooled with those of a ``parent`` from another graph."""
+    """The sources that need no vectors, pooled with those of a ``parent`` from another graph.
+
+    ``among`` is as in :func:`mine`.
+    """
     sources = [Roles.fit(given), Popularity.fit(given), Links.fit(given) if linked else Links()]
     if parent is None:
-        return [*sources, Exclusions.fit(given, linked), mine(given.facts, seed)]
+        return [*sources, Exclusions.fit(given, linked), mine(given.facts, seed, among=among)]
     theirs = {source.name: source for source in parent}
     rules, sizes, own = theirs["paths"], theirs["popularity"], sources[1]
     assert (
@@ -53,7 +60,7 @@ def count_sources(
     share = edges / (edges + own.edges).clamp(min=1e-9)
     pooled = [source.pooled(theirs[source.name], share) for source in sources]
     exclusions = Exclusions.fit(given, linked, parent.exclusions)
-    return [*pooled, exclusions, mine(given.facts, seed, rules)]
+    return [*pooled, exclusions, mine(given.facts, seed, rules, among=among)]
 
 
 def needed(facts: int, wanted: int, most: int) -> int:
@@ -64,7 +71,7 @@ def needed(facts: int, wanted: int, most: int) -> int:
 class Folds(NamedTuple):
     """The folds of ``facts`` ``[n, 3]``, whose examples read as if ``missing`` were held out.
 
-    ``whole`` is the index of those facts. ``linked`` and ``parent`` go to :func:`count_sources`.
+    ``whole`` is the index of those facts. The last three go to :func:`count_sources`.
     """
 
     facts: Tensor
@@ -72,6 +79,7 @@ class Folds(NamedTuple):
     missing: float
     linked: bool
     parent: Calibrator | None = None
+    among: Tensor | None = None
 
     def draw(self, count: int, seed: int, mirrored: float = ALWAYS) -> list[Fold]:
         """Up to ``count`` folds of one round. One that could spare no fact is left out."""
@@ -93,7 +101,7 @@ class Folds(NamedTuple):
         whole, rest = self.whole, self.facts[~held]
         index = FactIndex(rest, whole.num_entities, whole.num_relations).to(whole.device)
         given = Given(nn.Module(), Facts(index))
-        sources = count_sources(given, self.linked, seed, self.parent)
+        sources = count_sources(given, self.linked, seed, self.parent, self.among)
         calibrator = Calibrator(sources, index.num_relations).to(index.device)
         examples = collect(calibrator, given, self.facts[held], seed=seed)
         shift = math.log(int(held.sum()) / len(rest) / self.missing)

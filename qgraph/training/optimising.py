@@ -1,5 +1,6 @@
 """The calibrator's starting point, its loss, and the descent from one to the other."""
 
+import math
 from typing import Any
 
 import torch
@@ -19,6 +20,7 @@ _ADAM: Any = {"beta1": 0.9, "beta2": 0.99, "eps": 1e-8, "weight_decay": 0, "fuse
 _ADAM |= {"amsgrad": False, "maximize": False}
 _PRIOR = 2.0  # the weight of the squared change in a shared weight, in held-out facts
 _DECAY = 5.0  # the same for the relations' own weights
+_MOST_UNSEEN = 1.5  # With more, the one ceiling would flatten even the rules that never fail.
 
 
 def initialise(calibrator: Calibrator) -> Calibrator:
@@ -85,20 +87,22 @@ def optimise(
     most: int = _STEPS,
     shard: Shard = ALONE,
     firmness: float = 1,
+    batch: int = _BATCH,
 ) -> None:
     """Adam, with a Gaussian prior that keeps a weight near its start unless many facts move it.
 
     ``effort`` scales the learning rate and the steps, of which there are at ``most`` so many.
-    Each ``shard`` has its own ``examples``. ``firmness`` scales the prior.
+    Each ``shard`` has its own ``examples``. ``firmness`` scales the prior, and a step takes a
+    ``batch`` of rows.
     """
     if not (facts := int(shard.total(examples.held_out.sum()))):
         return
     rows = len(examples.relation)
-    count = -(-int(shard.total(examples.relation.new_tensor(rows))) // _BATCH)
+    count = -(-int(shard.total(examples.relation.new_tensor(rows))) // batch)
     place = torch.randperm(rows, generator=torch.Generator().manual_seed(seed)) % count
     place = place.to(examples.row.device)
     steps = int(effort * min(most, 60 + 20 * count, 10 + facts))
-    batches = [examples.subset(place == batch) for batch in range(min(count, steps))]
+    batches = [examples.subset(place == part) for part in range(min(count, steps))]
     centre(calibrator, Examples.join(batches[:16]), shard=shard)
     scale = count / float(shard.total(examples.row_weight[examples.row[examples.held_out]].sum()))
     parameters = dict(calibrator.named_parameters())
@@ -121,6 +125,7 @@ def optimise(
         means, squares, counts = map(list, zip(*map(moments.get, grads), strict=True))
         values: list[Tensor] = [parameters[name] for name in grads]
         adam(values, list(grads.values()), means, squares, [], counts, lr=rate, **_ADAM)
+        calibrator.unseen.data.clamp_(max=math.log(_MOST_UNSEEN))
         for value in values:
             value.grad = None
     calibrator.requires_grad_(False)

@@ -18,9 +18,12 @@ from qgraph.tensors import find, rank_within, spans
 STEPS = 4
 _FACTS = 30_000  # whose ends are searched for paths, in equal shares for the relations
 _FANS = 24, 8  # edges that the search takes from an end, and from each neighbour of it
+_MET = 4  # halves of paths that are joined to one from the other end
+_BREADTHS, _HALVES = (64, 32, 16, 8, 4, 2), 3_000_000  # wider searches, and the most they may list
 _SPARSE = 12  # the mean degree up to which paths may have four steps
 _CANDIDATES, _KEPT = 200, 100  # for each relation
 _WALKS = 60_000  # heads from which candidates are walked, in equal shares for their first steps
+_FEW_PAIRS = 8000  # up to which a graph can afford more of those walks
 _BUDGET = 256
 _PRIOR_PAIRS = 200  # the most that the counts from another graph weigh
 
@@ -81,12 +84,15 @@ def _extend(facts: Facts, paths: _Halves, fan: int, draws: Draws) -> _Halves:
     )
 
 
-def _meet(left: _Halves, right: _Halves, width: int) -> tuple[Tensor, Tensor, Tensor]:
-    """The fact, steps and weight of each path of two halves that visits no entity twice."""
+def _meet(left: _Halves, right: _Halves, width: int, most: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The fact, steps and weight of each path of two halves that visits no entity twice.
+
+    A left half is joined to at ``most`` so many right ones.
+    """
     keys, order = (right.fact * width + right.stops[:, -1]).sort(stable=True)
     wanted = left.fact * width + left.stops[:, -1]
     start = torch.searchsorted(keys, wanted)
-    a, b = spans(start, (torch.searchsorted(keys, wanted, right=True) - start).clamp_(max=4))
+    a, b = spans(start, (torch.searchsorted(keys, wanted, right=True) - start).clamp_(max=most))
     b = order[b]
     stops = torch.cat([left.stops[a], right.stops[b, :-1]], 1).sort(1).values
     simple = (stops.diff(dim=1) != 0).all(1)
@@ -105,15 +111,21 @@ def _distinct(rows: Tensor) -> tuple[Tensor, Tensor]:
     return found.index_put_((place,), rows), place
 
 
-def candidates(facts: Facts, relations: Tensor, draws: Draws) -> Tensor:
+def candidates(
+    facts: Facts, draws: Draws, relations: Tensor | None = None, breadth: int = 1
+) -> Tensor:
     """``[rules, 1 + STEPS]``: for each of ``relations``, the paths that most often join its ends.
 
     A path counts for less the more ways it branches, or those through hubs would be all there is.
+    The search samples the edges of a hub, and ``breadth`` multiplies how many it takes.
     """
     index = facts.index
+    if relations is None:
+        relations = torch.arange(0, index.num_relations, 2, device=index.device)
     start = index.edge_ptr[relations]
     size = index.edge_ptr[relations + 1] - start
     owner, edge = draws.spread(start, size, min(max(_FACTS // len(relations), 30), 2000))
+    near_fan, far_fan = (breadth * fan for fan in _FANS)
     sparse = len(index.tails) <= _SPARSE * index.num_entities
     rules, merits = [], []
     for relation, edges in zip(relations[owner].split(2048), edge.split(2048), strict=True):
@@ -122,15 +134,14 @@ def candidates(facts: Facts, relations: Tensor, draws: Draws) -> Tensor:
             none = _Halves(
                 ids, end[:, None], ids.new_empty(len(ids), 0), torch.ones_like(ids).float()
             )
-            one = _extend(facts, none, _FANS[0], draws)
+            one = _extend(facts, none, near_fan, draws)
             halves.append(
-                (_extend(facts, none, 8 * _FANS[0], draws), _extend(facts, one, _FANS[1], draws))
+                (_extend(facts, none, 8 * near_fan, draws), _extend(facts, one, far_fan, draws))
             )
         (near, far), (last, before) = halves
         sides = [(near, last), (far, last), (near, before)] + [(far, before)] * sparse
-        fact, steps, weight = map(
-            torch.cat, zip(*(_meet(a, b, index.num_entities) for a, b in sides), strict=True)
-        )
+        paths = (_meet(a, b, index.num_entities, _MET * breadth) for a, b in sides)
+        fact, steps, weight = map(torch.cat, zip(*paths, strict=True))
         found, rule = _distinct(torch.cat([relation[fact, None], steps], 1))
         keys, place = (rule * len(ids) + fact).unique(return_inverse=True)
         best = weight.new_zeros(len(keys)).scatter_reduce_(0, place, weight, "amax")
@@ -138,7 +149,20 @@ def candidates(facts: Facts, relations: Tensor, draws: Draws) -> Tensor:
         merits.append(weight.new_zeros(len(found)).index_add_(0, keys // len(ids), best))
     found, rule = _distinct(torch.cat(rules))
     merit = torch.zeros(len(found), device=index.device).index_add_(0, rule, torch.cat(merits))
-    return found[rank_within(found[:, 0], merit) < _CANDIDATES]
+    return found[rank_within(found[:, 0], merit) < _CANDIDATES * breadth]
+
+
+def affordable_breadth(index: FactIndex) -> int:
+    """The greatest ``breadth`` for :func:`candidates` that takes about a second.
+
+    In a small and sparse graph it finds every path, so that no rule depends on the seed.
+    """
+    at_end, at_middle = index.degree[index.heads], index.degree[index.tails]
+    for breadth in _BREADTHS:
+        near_fan, far_fan = (breadth * fan for fan in _FANS)
+        if (at_end.clamp(max=near_fan) * at_middle.clamp(max=far_fan)).sum() <= _HALVES:
+            return breadth
+    return 1
 
 
 def _heads(index: FactIndex, starts: Tensor, draws: Draws) -> tuple[Tensor, ...]:
@@ -147,7 +171,8 @@ def _heads(index: FactIndex, starts: Tensor, draws: Draws) -> tuple[Tensor, ...]
     Gives each one's start, the entity, and how many it stands for. Heads that have the relation
     are drawn apart from the others, since only they can have hits.
     """
-    each = min(max(_WALKS // len(starts) // 2, 8), 2000)
+    least = 8 if len(index.pairs) > _FEW_PAIRS else 64
+    each = min(max(_WALKS // len(starts) // 2, least), 2000)
     first, size = index.pairs_of(starts[:, 1])
     start, pair = draws.spread(first, size, 16 * each)
     heads = index.pairs[pair] % index.num_entities
@@ -215,13 +240,18 @@ def count(facts: Facts, rules: Tensor, draws: Draws) -> Tensor:
 
 
 def mine(
-    facts: Facts, seed: int = 0, prior: Paths | None = None, relations: Tensor | None = None
+    facts: Facts,
+    seed: int = 0,
+    prior: Paths | None = None,
+    relations: Tensor | None = None,
+    among: Tensor | None = None,
 ) -> Paths:
-    """The best rules of ``relations`` (even ids; by default all). Counts add to a ``prior``'s."""
+    """The best rules of ``relations`` (even ids; by default all). Counts add to a ``prior``'s.
+
+    ``among`` spares the search for :func:`candidates`.
+    """
     index, draws = facts.index, Draws(seed, facts.index.device)
-    if relations is None:
-        relations = torch.arange(0, index.num_relations, 2, device=index.device)
-    rules = candidates(facts, relations, draws)
+    rules = candidates(facts, draws, relations) if among is None else among
     if prior is not None:
         earlier = torch.cat([prior.relation[:, None], prior.bodies], 1)
         rules, place = _distinct(torch.cat([earlier, rules]))
