@@ -2,7 +2,7 @@
 
     python benchmarks/links.py graphs DATA... --models FOLDER [--no-linked]
     python benchmarks/links.py transfer GRAIL --models FOLDER
-    python benchmarks/links.py arrivals DATA...
+    python benchmarks/links.py arrivals DATA... [--by-degree]
     python benchmarks/links.py suggest DATA... --models FOLDER
     python benchmarks/links.py audit DATA... --models FOLDER
 
@@ -14,7 +14,7 @@ import json
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import pairwise
+from functools import partial
 from pathlib import Path
 from time import process_time
 from typing import Any
@@ -25,12 +25,12 @@ from torch import Tensor
 import qgraph
 from qgraph import KnowledgeGraph, Model
 from qgraph.evidence.facts import Facts
-from qgraph.evidence.shown import score_edges
 from qgraph.evidence.source import Given
-from qgraph.kg.index import FactIndex, encode, with_inverses
+from qgraph.kg.index import encode, with_inverses
 from qgraph.kg.matching import translate
+from qgraph.metrics.baselines import shared_neighbours
 from qgraph.metrics.links import LinkRanker, link_scorers
-from qgraph.tensors import block_rows, spans
+from qgraph.tensors import block_rows
 
 Row = dict[str, Any]
 GRAIL = [f"{name}_v{version}" for name in ("fb237", "WN18RR", "nell") for version in (1, 2)]
@@ -52,68 +52,55 @@ def mrr(model: Model, kg: KnowledgeGraph, **options: Any) -> Row:
     return {name: round(100 * sides["both"]["mrr"], 1) for name, sides in scores.items()}
 
 
-def ask_rows(model: Model) -> Any:
-    given = Given(model.predictor, Facts(model.graph.index().to(model.device)))
+def ask_rows(model: Model, recorded: str = "train") -> Any:
+    given = Given(model.predictor, Facts.of(model.graph, recorded, model.device))
     return link_scorers(model.weights.calibrator, given)["ask"]
 
 
-def two_steps(index: FactIndex) -> Any:
-    """The baseline that counts the paths of two steps, of any relations, from head to tail."""
-    neighbours, start = (
-        index.tails[index.heads.argsort(stable=True)],
-        index.degree.cumsum(0) - index.degree,
-    )
-
-    def count(heads: Tensor, relations: Tensor, out: Tensor) -> None:
-        for head, row in zip(heads[:, None], out, strict=True):
-            middle = neighbours[spans(start[head], index.degree[head])[1]]
-            row.copy_(
-                neighbours[spans(start[middle], index.degree[middle])[1]].bincount(
-                    minlength=len(row)
-                )
-            )
-            row[head] = 0
-
-    return count
-
-
-def reliability(model: Model, facts: Tensor, share: float, heads: Tensor | None = None) -> list:
-    """For each range of scores: the edges, the ``facts`` among them, how many were expected, and
-    the sum of the scores.
+def reliability(
+    model: Model, facts: Tensor, share: float, recorded: str = "train", heads: Tensor | None = None
+) -> list:
+    """For each range of scores: the ``facts`` in it, how many were expected, and the standard error
+    of the difference, in which the edges of a row go together.
 
     It covers all relations of some ``heads``. ``share`` is the facts for each one recorded.
     """
     width, generator = model.vocabulary.num_entities, torch.Generator().manual_seed(0)
     heads = torch.arange(width) if heads is None else heads
     keys = (torch.arange(model.vocabulary.num_relations)[:, None] * width + heads).flatten()
-    keys = keys[torch.randperm(len(keys), generator=generator)[: 2**29 // width]].sort().values
-    true, rows = encode(with_inverses(facts), width), ask_rows(model)
-    sums = torch.zeros(len(BINS) - 1, 4)
+    keys = keys[torch.randperm(len(keys), generator=generator)[: 2**30 // width]].sort().values
+    true, rows = encode(with_inverses(facts), width), ask_rows(model, recorded)
+    ranges = len(BINS) - 1
+    sums = torch.zeros(3, ranges)
     for block in keys.split(block_rows(width, model.device)):
         rows(block % width, block // width, out := torch.empty(len(block), width))
         row, tail = (out.frac_() > BINS[0]).nonzero().T
         hit, scores = torch.isin(block[row] * width + tail, true), out[row, tail]
         expected = (scores.logit() + math.log(share / model.missing)).sigmoid()
-        values = torch.stack([scores > 0, hit, expected, scores], 1)
-        sums.index_add_(0, torch.bucketize(scores, torch.tensor(BINS)) - 1, values)
-    return [
-        [*ends, *map(round, row)] for ends, row in zip(pairwise(BINS), sums.tolist(), strict=True)
-    ]
+        cell = row * ranges + torch.bucketize(scores, torch.tensor(BINS)) - 1
+        by_row = torch.zeros(2, len(block) * ranges).index_add_(
+            1, cell, torch.stack([hit, expected])
+        )
+        found, wanted = by_row.view(2, -1, ranges)
+        sums += torch.stack([found, wanted, (found - wanted).square()]).sum(1)
+    sums[2].sqrt_()
+    return [list(map(round, cells)) for cells in sums.T.tolist()]
 
 
 def against_baselines(model: Model, kg: KnowledgeGraph) -> Row:
-    """The MRR of counting paths, and the relation of 50 test facts where ask's lead is least."""
+    """The MRR of shared neighbours, and the relation of 50 test facts where ask's lead is least."""
     index, ranker = kg.index(), LinkRanker(kg.index("valid"), kg.test)
-    scorers = link_scorers(model.weights.calibrator, Given(model.predictor, Facts(index)))
+    facts = Facts(index)
+    scorers = link_scorers(model.weights.calibrator, Given(model.predictor, facts))
     ours, *others = (
         ranker.by_relation(scorer).view(-1, 2, 5).sum(1)
-        for scorer in (scorers["ask"], scorers["popularity"], two_steps(index))
+        for scorer in (scorers["ask"], scorers["popularity"], partial(shared_neighbours, facts))
     )
     counts = ours[:, -1]
     lead = (ours[:, 0] - torch.maximum(others[0][:, 0], others[1][:, 0])) / counts
     worst = int(lead.masked_fill(counts < 100, torch.inf).argmin())
     return {
-        "two_steps": round(float(100 * others[1][:, 0].sum() / counts.sum()), 1),
+        "neighbours": round(float(100 * others[1][:, 0].sum() / counts.sum()), 1),
         "relations": int((counts >= 100).sum()),
         "behind": int(((counts >= 100) & (lead < 0)).sum()),
         "least_lead": [
@@ -124,22 +111,16 @@ def against_baselines(model: Model, kg: KnowledgeGraph) -> Row:
     }
 
 
-def either_end(model: Model, facts: Tensor) -> float:
-    """The share of up to 3,000 ``facts`` that score within a factor of two from their two ends."""
-    facts = facts[torch.randperm(len(facts), generator=torch.Generator().manual_seed(0))[:3000]]
-    ahead, back = score_edges(
-        ask_rows(model), with_inverses(facts), model.vocabulary.num_entities
-    ).chunk(2)
-    return round(float(((ahead <= 2 * back) & (back <= 2 * ahead)).float().mean()), 3)
-
-
 def graphs(data: str, args: argparse.Namespace) -> Iterator[Row]:
     kg, model = KnowledgeGraph.load(data), model_of(data, args.models)
     if args.linked != model.linked:
         model = model.calibrate(args.linked)
     row = {"linked": args.linked, "facts": len(kg.test), **mrr(model, kg)}
-    row |= against_baselines(model, kg) | {"either_end": either_end(model, kg.test)}
-    yield row | {"reliability": reliability(model, kg.test, len(kg.test) / len(kg.train))}
+    row |= against_baselines(model, kg)
+    share = len(kg.test) / len(kg.train)
+    for recorded in ("train", "valid"):
+        row[f"reliability, through {recorded}"] = reliability(model, kg.test, share, recorded)
+    yield row
 
 
 def transfer(folder: str, args: argparse.Namespace) -> Iterator[Row]:
@@ -157,7 +138,7 @@ def transfer(folder: str, args: argparse.Namespace) -> Iterator[Row]:
             **mrr(model, both),
             "test_alone": mrr(model, kg)["ask"],
             "seconds": round(seconds, 1),
-            "either_end": either_end(model, facts),
+            "trained_there": mrr(qgraph.train(other / "train.txt"), both, recorded="valid")["ask"],
             "reliability": reliability(model, facts, len(facts) / len(kg.train)),
         }
 
@@ -166,7 +147,10 @@ def arrivals(data: str, args: argparse.Namespace) -> Iterator[Row]:
     """A twentieth of the entities come after training, with four fifths of their facts."""
     kg, generator = KnowledgeGraph.load(data), torch.Generator().manual_seed(args.seed)
     facts = kg.facts("test")
-    late = torch.rand(kg.vocabulary.num_entities, generator=generator) < 0.05
+    degrees = facts[:, ::2].flatten().bincount(minlength=kg.vocabulary.num_entities).float()
+    odds = degrees if args.by_degree else torch.ones_like(degrees)
+    drawn = torch.multinomial(odds, len(odds) // 20, generator=generator)
+    late = torch.zeros(len(odds), dtype=torch.bool).index_fill_(0, drawn, True)
     theirs, given = late[facts[:, ::2]].any(1), torch.rand(len(facts), generator=generator) < 0.8
     early, arriving = named(kg, facts[~theirs]), named(kg, facts[theirs & given])
     truth = replace(kg, train=facts[~theirs | given], valid=facts[:0], test=facts[theirs & ~given])
@@ -185,7 +169,7 @@ def arrivals(data: str, args: argparse.Namespace) -> Iterator[Row]:
         "updated": mrr(updated, truth, recorded="valid"),
         "retrained": mrr(retrained, truth, recorded="valid"),
         "seconds": {name: round(value, 2) for name, value in seconds.items()},
-        "reliability": reliability(updated, rest, 0.25, new),
+        "reliability": reliability(updated, rest, 0.25, "valid", new),
     }
 
 
@@ -236,6 +220,7 @@ def main() -> None:
     parser.add_argument("data", nargs="+")
     parser.add_argument("--models", type=Path, help="where models are kept, or else trained")
     parser.add_argument("--linked", action=argparse.BooleanOptionalAction, default=True)
+    parser.add_argument("--by-degree", action="store_true", help="arrivals are likelier for hubs")
     parser.add_argument("--rows", type=int, help="for suggest")
     parser.add_argument("--seed", type=int, default=0, help="for arrivals and audit")
     args = parser.parse_args()

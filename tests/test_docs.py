@@ -121,9 +121,10 @@ def test_a_model_of_format_1_opens_whole():
         assert scores.tolist() == pytest.approx(row["scores"], rel=1e-3, abs=1e-7)
 
 
-def test_a_model_of_format_2_opens_whole(tmp_path):
-    """The folder and its scores were written by version 0.3.0, and must never be rewritten."""
-    folder = ROOT / "tests" / "format-2"
+@pytest.mark.parametrize("name", ["format-2", "format-3"])
+def test_a_model_of_a_later_format_opens_whole(name, tmp_path):
+    """The folders and scores were written by 0.3.0 and 0.4.0, and must never be rewritten."""
+    folder = ROOT / "tests" / name
     (old := qgraph.Model.load(folder, "cpu")).save(tmp_path)
     saved, options = json.loads((folder / "scores.json").read_text()), {"k": 12, "prune": 0}
     for model in (old, qgraph.Model.load(tmp_path, "cpu")):

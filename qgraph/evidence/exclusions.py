@@ -42,8 +42,8 @@ class Conflict(NamedTuple):
 
 def strength(counts: Tensor) -> Tensor:
     """``[n]``: what exclusions with ``counts`` ``[n, 3]`` take from an edge's log-odds."""
-    # Exceptions are more often mistakes than signs of further facts, so the ratio counts twice.
-    return 2 * ((counts[:, EXPECTED] + 0.1) / (counts[:, EXCEPTIONS] + 0.1)).log()
+    # Exceptions are more often mistakes than signs of further facts, so the ratio is cubed.
+    return 3 * ((counts[:, EXPECTED] + 0.1) / (counts[:, EXCEPTIONS] + 0.1)).log()
 
 
 class Exclusions(Source):

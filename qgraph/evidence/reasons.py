@@ -10,7 +10,7 @@ from qgraph.evidence.calibrator import Calibrator, Listed
 from qgraph.evidence.edges import ends, log_odds
 from qgraph.evidence.hidden import Hidden
 from qgraph.evidence.source import Clue, Fact, Given, Pairs
-from qgraph.kg.index import FactIndex
+from qgraph.kg.index import FactIndex, with_inverses
 from qgraph.tensors import rank_within, spans
 
 SHOWN = 3  # reasons for one edge
@@ -22,7 +22,8 @@ _COMPARED = 512  # recorded edges at each end
 def strongest_clues(calibrator: Calibrator, given: Given, edges: Tensor) -> list[list[Clue]]:
     """For each of the distinct ``edges`` ``[n, 3]``, the clues that do most for it.
 
-    A clue counts only if the edge really scores less without the facts of its path.
+    A clue counts only if the edge really scores less without the facts of its path, by the mean of
+    its two ends.
     """
     found = _gains(calibrator, given, edges)
     if not (clues := [clue for some in found for _, clue in some]):
@@ -31,7 +32,9 @@ def strongest_clues(calibrator: Calibrator, given: Given, edges: Tensor) -> list
     steps = max(len(clue.path) for clue in clues)
     paths = [[*case.path, *[(-1, -1, -1)] * (steps - len(case.path))] for case in cases]
     edge, hidden = edges.new_tensor([case.edge for case in cases]), edges.new_tensor(paths)
-    logits = log_odds(calibrator, given._replace(hidden=Hidden.of(hidden)), edges[edge])
+    lacking = given._replace(hidden=Hidden.of(hidden.repeat(2, 1, 1)))
+    from_both_ends = log_odds(calibrator, lacking, with_inverses(edges[edge]))
+    logits = from_both_ends.double().sigmoid().view(2, -1).mean(0).logit()
     losses = iter((logits[edge] - logits)[len(edges) :].tolist())
     return [
         _best([(gain + 2 * loss, c) for gain, c in some if (loss := next(losses)) > _LEAST_LOSS])

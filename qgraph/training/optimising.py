@@ -20,6 +20,7 @@ _ADAM: Any = {"beta1": 0.9, "beta2": 0.99, "eps": 1e-8, "weight_decay": 0, "fuse
 _ADAM |= {"amsgrad": False, "maximize": False}
 _PRIOR = 2.0  # the weight of the squared change in a shared weight, in held-out facts
 _DECAY = 5.0  # the same for the relations' own weights
+_SURE, _EXCESS = 6, 0.02  # the log-odds beyond which an edge has a cost, and its weight
 _MOST_UNSEEN = 1.5  # With more, the one ceiling would flatten even the rules that never fail.
 
 
@@ -61,7 +62,9 @@ def loss(examples: Examples, calibrator: Calibrator) -> Tensor:
     weight = examples.weight * examples.row_weight[examples.row]
     held_out = examples.held_out_logits(calibrator, logits)
     likelihood = softplus(torch.where(held, -held_out, held_out)) @ weight
-    return likelihood + rank_losses(examples, logits) @ weight[held]
+    # A rule that never fails would grow without bound, and drown any exclusion.
+    excess = _EXCESS * (logits[held] - _SURE).relu().square()
+    return likelihood + (rank_losses(examples, logits) + excess) @ weight[held]
 
 
 def centre(

@@ -19,7 +19,7 @@ STEPS = 4
 _FACTS = 30_000  # whose ends are searched for paths, in equal shares for the relations
 _FANS = 24, 8  # edges that the search takes from an end, and from each neighbour of it
 _MET = 4  # halves of paths that are joined to one from the other end
-_BREADTHS, _HALVES = (64, 32, 16, 8, 4, 2), 3_000_000  # wider searches, and the most they may list
+_BREADTHS, _HALVES = (256, 64, 16, 8, 4, 2), 3_000_000  # wider searches, and the most they may list
 _SPARSE = 12  # the mean degree up to which paths may have four steps
 _CANDIDATES, _KEPT = 200, 100  # for each relation
 _WALKS = 60_000  # heads from which candidates are walked, in equal shares for their first steps
@@ -171,7 +171,7 @@ def _heads(index: FactIndex, starts: Tensor, draws: Draws) -> tuple[Tensor, ...]
     Gives each one's start, the entity, and how many it stands for. Heads that have the relation
     are drawn apart from the others, since only they can have hits.
     """
-    least = 8 if len(index.pairs) > _FEW_PAIRS else 64
+    least = 8 if len(index.pairs) > _FEW_PAIRS else 512
     each = min(max(_WALKS // len(starts) // 2, least), 2000)
     first, size = index.pairs_of(starts[:, 1])
     start, pair = draws.spread(first, size, 16 * each)
