@@ -37,9 +37,18 @@ GRAIL = [f"{name}_v{version}" for name in ("fb237", "WN18RR", "nell") for versio
 BINS = (0.003, 0.03, 0.3, 1)
 
 
+def split(data: str | Path) -> KnowledgeGraph:
+    """A graph that comes without splits gets a random twentieth of its facts in each."""
+    kg = KnowledgeGraph.load(data)
+    if len(kg.test):
+        return kg
+    count = len(kg.train) // 20
+    return kg.hold_out("test", count).hold_out("valid", count, seed=1)
+
+
 def model_of(data: str | Path, folder: Path) -> Model:
     out = folder / Path(data).name
-    return Model.load(out) if (out / "model.json").exists() else qgraph.train(data, out=out)
+    return Model.load(out) if (out / "model.json").exists() else qgraph.train(split(data), out=out)
 
 
 def named(kg: KnowledgeGraph, facts: Tensor) -> list[tuple[str, str, str]]:
@@ -112,7 +121,7 @@ def against_baselines(model: Model, kg: KnowledgeGraph) -> Row:
 
 
 def graphs(data: str, args: argparse.Namespace) -> Iterator[Row]:
-    kg, model = KnowledgeGraph.load(data), model_of(data, args.models)
+    kg, model = split(data), model_of(data, args.models)
     if args.linked != model.linked:
         model = model.calibrate(args.linked)
     row = {"linked": args.linked, "facts": len(kg.test), **mrr(model, kg)}
@@ -174,7 +183,7 @@ def arrivals(data: str, args: argparse.Namespace) -> Iterator[Row]:
 
 
 def suggest(data: str, args: argparse.Namespace) -> Iterator[Row]:
-    kg, model = KnowledgeGraph.load(data), model_of(data, args.models)
+    kg, model = split(data), model_of(data, args.models)
     start = process_time()
     edges = model.suggest(top=1000, rows=args.rows)
     seconds, relations = process_time() - start, kg.vocabulary.relations

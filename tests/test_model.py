@@ -121,9 +121,8 @@ def test_any_module_serves_as_a_predictor(custom, countries):
     )
     assert own == pytest.approx(tables, abs=0.04)
     kg = KnowledgeGraph.load("countries")
-    alone = Model(KnowledgeGraph(kg.vocabulary, kg.train), custom.weights, {})
-    every = alone.score([f'?x : city_in("{name}", ?x)' for name in kg.vocabulary.entities.names])
-    held = (kg.valid[:, 1] == 2 * kg.vocabulary.relations.find("city_in")).sum()
+    every = custom.score([f'?x : city_in("{name}", ?x)' for name in kg.vocabulary.entities.names])
+    held = (kg.test[:, 1] == 2 * kg.vocabulary.relations.find("city_in")).sum()
     assert float(every[every < 1].sum()) == pytest.approx(float(held), rel=0.4)
     assert custom.ask(query, explain=True)[0].witness
     with pytest.raises(ModelError, match="needs a vector for each entity"):

@@ -90,10 +90,11 @@ def test_a_hidden_fact_scores_as_if_it_had_been_removed(countries):
     facts, names = countries.graph.facts("valid"), countries.vocabulary
     places = torch.arange(0, len(facts), 40)
     ((edges, given),) = doubtful.Judge(plain, facts, countries.facts, 0.1).hiding(places)
-    found, row, compared = log_odds(plain, given, edges).sigmoid(), torch.empty(1, 908), 0
+    found = LearnedEdges(plain, given).scores(log_odds(plain, given, edges))
+    row, compared = torch.empty(1, 908), 0
     for edge, hidden, score in zip(edges, torch.stack(given.hidden, 2), found, strict=True):
         rest = KnowledgeGraph(names, facts[(facts[:, None] != hidden).any(2).all(1)])
-        LearnedEdges(plain, Given(None, Facts(rest.index())))(edge[:1], edge[1:2], row)
+        LearnedEdges(plain, Given(None, Facts(rest.index(), True)))(edge[:1], edge[1:2], row)
         if row[0, edge[2]] > 0:
             torch.testing.assert_close(score, row[0, edge[2]], rtol=1e-3, atol=0)
             compared += 1

@@ -203,8 +203,9 @@ def test_the_calibrators_sample_estimates_the_loss_over_all_edges(countries):
     estimates = []
     for seed in range(4):
         examples = collect(calibrator, given, countries.graph.valid, 1000, seed)
+        logits = examples.held_out_logits(calibrator, examples.logits(calibrator))
         losses = torch.nn.functional.binary_cross_entropy_with_logits(
-            examples.logits(calibrator), examples.held_out.float(), reduction="none"
+            logits, examples.held_out.float(), reduction="none"
         )
         estimates.append(float(losses @ (examples.weight * examples.row_weight[examples.row])))
     assert sum(estimates) / 4 == pytest.approx(float(exact), rel=0.04)

@@ -35,11 +35,10 @@ _FEW = 200  # validation facts, which leave too much to chance
 _TURNS, _ROUNDS = 6000, 5  # how many facts are to be held out there in all, and the most rounds
 _STEADY: Any = {"effort": 0.6, "most": 500, "batch": 1024}  # a descent with little noise
 _FIRMNESS = 4  # of the Gaussian prior there
-_EDGES_A_ROW, _TUNING = 50, 0.4  # for the size of a tuning's sample, and its effort
+_EDGES_A_ROW = 50  # of the graph, for each row in the sample of a tuning
+_BRIEF: Any = {"most": 200, "batch": 128}  # the descent of a tuning
 _BLENDS = 0.15, 0.4  # shares of the embedding that are tried there
-_LEAST_GAIN = (
-    0.1  # in the log loss of a fact, which is worth the chance that an embedding brings in
-)
+_LEAST_GAIN = 0.1  # in a fact's log loss, to be worth the chance that an embedding brings in
 
 
 class Fitted(NamedTuple):
@@ -189,7 +188,11 @@ def adapt(
     return calibrator
 
 
-def tune(calibrator: Calibrator, given: Given, valid: Tensor, seed: int) -> None:
-    """Move a fitted ``calibrator`` towards the facts ``valid`` ``[n, 3]``, in a brief fit."""
+def tune(calibrator: Calibrator, given: Given, valid: Tensor, changed: float, seed: int) -> None:
+    """Move a fitted ``calibrator`` towards the facts ``valid`` ``[n, 3]``, in a brief fit.
+
+    It gets up to twice as far if the share of the facts that have ``changed`` is over a third.
+    """
     rows = min(len(given.facts.index.tails) // _EDGES_A_ROW, ROWS)
-    optimise(calibrator, collect(calibrator, given, valid, rows, seed), seed, effort=_TUNING)
+    examples, effort = collect(calibrator, given, valid, rows, seed), min(max(3 * changed, 1), 2)
+    optimise(calibrator, examples, seed, effort, **_BRIEF)

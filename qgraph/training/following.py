@@ -22,7 +22,7 @@ from qgraph.kg.vocabulary import Vocabulary
 from qgraph.model import Model
 from qgraph.nn.predictor import LinkPredictor
 from qgraph.training.calibrator import adapt, fit_calibrator, tune
-from qgraph.training.rules import mine
+from qgraph.training.rules import is_sparse, mine
 from qgraph.training.vectors import solve_vectors
 from qgraph.weights import Weights
 
@@ -51,17 +51,19 @@ def _grown(
 ) -> Calibrator:
     """With all that is known of the relations in the mask ``new`` found afresh.
 
-    Those in the mask ``shaken`` are counted again too, but keep their path rules and their scale.
+    So are those in the mask ``shaken``, but for their scale. In a dense graph they also keep their
+    path rules, which cost more there and matter less.
     """
-    sources = []
+    sources, dense = [], not is_sparse(given.facts.index)
     for source in calibrator:
-        outdated = new if source.name == "paths" or source is calibrator.scores else new | shaken
+        stays = source is calibrator.scores or (dense and source.name == "paths")
+        outdated = new if stays else new | shaken
         if not outdated.any() or not list(source.buffers()):
             sources.append(copy.deepcopy(source))
             continue
         fresh: Source
         if source.name == "paths":
-            fresh = mine(given.facts, seed, None, 2 * new[::2].nonzero()[:, 0])
+            fresh = mine(given.facts, seed, None, 2 * outdated[::2].nonzero()[:, 0])
         elif source.name == "exclusions":
             fresh = Exclusions.fit(given, calibrator.linked)
         else:
@@ -78,11 +80,14 @@ def _tables(weights: Weights, purpose: str) -> LinkPredictor:
     return weights.predictor
 
 
-def _shaken(graph: KnowledgeGraph, changed: Tensor) -> Tensor:
-    """``[relations]``: those that a large update has changed by much. A small one shakes none."""
-    sizes, changes = (_tallies(x, graph.vocabulary)[1] for x in (graph.facts("valid"), changed))
-    shaken = (changes > 0) & (changes >= SHAKEN * sizes)
-    return shaken & (changes[::2] @ shaken[::2].long() >= LARGE)
+def _moved(changes: Tensor, sizes: Tensor) -> Tensor:
+    """``[relations]``: those whose ``changes`` are a fair share of their ``sizes``."""
+    return (changes > 0) & (changes >= SHAKEN * sizes)
+
+
+def _total(counts: Tensor, relations: Tensor) -> int:
+    """The facts in ``counts`` ``[relations]`` within a mask. Inverses count the same facts."""
+    return int(counts[relations].sum()) // 2
 
 
 def _with_validation(graph: KnowledgeGraph, changed: Tensor, share: float) -> KnowledgeGraph:
@@ -98,17 +103,21 @@ def _with_validation(graph: KnowledgeGraph, changed: Tensor, share: float) -> Kn
 def follow(model: Model, graph: KnowledgeGraph, changed: Tensor) -> tuple[KnowledgeGraph, Weights]:
     """The weights for ``graph``, which differs from the model's by the facts ``changed``.
 
-    A large update may bring entities unlike any that the calibrator has met, such as hubs. So some
-    of its facts become validation facts in the graph that is returned, and tune the calibrator.
+    Where a relation has grown by much, the old validation facts no longer stand for it, and would
+    teach the calibrator that its new entities have no missing facts. So some of the added facts
+    become validation facts in the graph that is returned. After a large update they tune the
+    calibrator at once, since it may have brought entities unlike any before, such as hubs.
     """
-    shaken, seed = _shaken(graph, changed), model.settings.get("seed", 0)
-    if tunes := bool(shaken.any() and model.weights.calibrator.scores and len(graph.valid)):
-        graph = _with_validation(graph, changed, model.missing / (1 + model.missing))
     names, old, device = graph.vocabulary, model.weights, model.device
+    seed, share = model.settings.get("seed", 0), model.missing / (1 + model.missing)
     degrees, sizes = _tallies(graph.facts("valid").to(device), names)
-    of_entity, of_relation = _tallies(changed.to(device), names)
+    of_entity, now = _tallies(changed.to(device), names)
     of_entity += _padded(old.entity_changes, len(degrees))
-    of_relation += _padded(old.relation_changes, len(sizes))
+    of_relation = now + _padded(old.relation_changes, len(sizes))
+    shaken = _moved(now, sizes)
+    shaken &= _total(now, shaken) >= LARGE
+    if len(graph.valid) and share * _total(now, _moved(of_relation, sizes)) >= 1:
+        graph = _with_validation(graph, changed, share)
     predicted, enough = _padded(old.calibrator.predicts, len(sizes)), sizes >= LEAST_FACTS
     entities = (of_entity > 0) & (of_entity >= STALE * degrees)
     relations = (of_relation > 0) & (of_relation >= STALE * sizes) | (enough & ~predicted)
@@ -124,9 +133,9 @@ def follow(model: Model, graph: KnowledgeGraph, changed: Tensor) -> tuple[Knowle
         predictor = LinkPredictor(tables.scorer, *vectors)
         solve_vectors(predictor, index, entities, relations, model.settings)
     given = Given(predictor, Facts(index))
-    calibrator = _grown(old.calibrator, given, relations, shaken.to(device), seed)
-    if tunes:
-        tune(calibrator, given, graph.valid, seed)
+    calibrator = _grown(old.calibrator, given, relations, shaken, seed)
+    if len(graph.valid) and shaken.any():
+        tune(calibrator, given, graph.valid, len(changed) / max(len(model.graph.train), 1), seed)
     calibrator.predicts = enough | predicted & ~(relations & (sizes == 0))
     weights = Weights(predictor, copy.deepcopy(old.messages), calibrator, copy.deepcopy(old.prior))
     weights.entity_changes = of_entity * ~entities

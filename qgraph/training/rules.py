@@ -111,6 +111,10 @@ def _distinct(rows: Tensor) -> tuple[Tensor, Tensor]:
     return found.index_put_((place,), rows), place
 
 
+def is_sparse(index: FactIndex) -> bool:
+    return len(index.tails) <= _SPARSE * index.num_entities
+
+
 def candidates(
     facts: Facts, draws: Draws, relations: Tensor | None = None, breadth: int = 1
 ) -> Tensor:
@@ -126,7 +130,6 @@ def candidates(
     size = index.edge_ptr[relations + 1] - start
     owner, edge = draws.spread(start, size, min(max(_FACTS // len(relations), 30), 2000))
     near_fan, far_fan = (breadth * fan for fan in _FANS)
-    sparse = len(index.tails) <= _SPARSE * index.num_entities
     rules, merits = [], []
     for relation, edges in zip(relations[owner].split(2048), edge.split(2048), strict=True):
         ids, halves = torch.arange(len(edges), device=index.device), []
@@ -139,7 +142,7 @@ def candidates(
                 (_extend(facts, none, 8 * near_fan, draws), _extend(facts, one, far_fan, draws))
             )
         (near, far), (last, before) = halves
-        sides = [(near, last), (far, last), (near, before)] + [(far, before)] * sparse
+        sides = [(near, last), (far, last), (near, before)] + [(far, before)] * is_sparse(index)
         paths = (_meet(a, b, index.num_entities, _MET * breadth) for a, b in sides)
         fact, steps, weight = map(torch.cat, zip(*paths, strict=True))
         found, rule = _distinct(torch.cat([relation[fact, None], steps], 1))

@@ -15,7 +15,7 @@ from qgraph.training.gradients import adagrad, gradients
 from qgraph.training.rules import Draws
 from qgraph.training.settings import Settings
 
-_EPOCHS, _STEPS = 5, 800  # there are fewer epochs where they would take more steps
+_EPOCHS, _STEPS = 4, 800  # there are fewer epochs where they would take more steps
 _ROWS, _NEGATIVES = 128, 200  # of a step
 _RATE = 1.5  # the learning rate, in units of a typical coordinate
 _FIXED_TAILS = 3  # that stand for all those of a pair
