@@ -21,6 +21,7 @@ _ADAM |= {"amsgrad": False, "maximize": False}
 _PRIOR = 2.0  # the weight of the squared change in a shared weight, in held-out facts
 _DECAY = 5.0  # the same for the relations' own weights
 _SURE, _EXCESS = 6, 0.02  # the log-odds beyond which an edge has a cost, and its weight
+_UNLEVELLED = 0.3  # the share of the log-odds that keeps sure edges in order at the ceiling
 _MOST_UNSEEN = 1.5  # With more, the one ceiling would flatten even the rules that never fail.
 
 
@@ -64,7 +65,10 @@ def loss(examples: Examples, calibrator: Calibrator) -> Tensor:
     likelihood = softplus(torch.where(held, -held_out, held_out)) @ weight
     # A rule that never fails would grow without bound, and drown any exclusion.
     excess = _EXCESS * (logits[held] - _SURE).relu().square()
-    return likelihood + (rank_losses(examples, logits) + excess) @ weight[held]
+    # Sure edges that were not held out are mostly unseen facts. As full rivals, they would hold
+    # down the log-odds of all sure edges, and the ceiling would not be learned.
+    ranking = rank_losses(examples, held_out.lerp(logits, _UNLEVELLED))
+    return likelihood + (ranking + excess) @ weight[held]
 
 
 def centre(
