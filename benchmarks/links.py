@@ -178,7 +178,7 @@ def arrivals(data: str, args: argparse.Namespace) -> Iterator[Row]:
         "updated": mrr(updated, truth, recorded="valid"),
         "retrained": mrr(retrained, truth, recorded="valid"),
         "seconds": {name: round(value, 2) for name, value in seconds.items()},
-        "reliability": reliability(updated, rest, 0.25, "valid", new),
+        "reliability": reliability(updated, rest, len(rest) / len(arriving), "valid", new),
     }
 
 

@@ -54,7 +54,7 @@ def main() -> None:
     parser.add_argument("--splits", type=int, default=5, help="over which the log loss is averaged")
     args = parser.parse_args()
     for data in args.data:
-        kg, losses, mrrs = KnowledgeGraph.load(data), [], []
+        kg, losses, reports = KnowledgeGraph.load(data), [], []
         models = [
             qgraph.train(kg, seed=seed, progress=False, device="cpu") for seed in range(SEEDS)
         ]
@@ -63,10 +63,11 @@ def main() -> None:
             model = qgraph.train(split, seed=seed, progress=False, device="cpu")
             with torch.no_grad():
                 losses.append(log_loss(model, split.test))
-            report = qgraph.evaluate_links(model, split, recorded="valid")
-            mrrs.append(100 * report.scores["ask"]["both"]["mrr"])
+            reports.append(qgraph.evaluate_links(model, split, recorded="valid").scores)
         row = {"data": data, "steady": steady(models), "log_loss": round(mean(losses), 2)}
-        print(json.dumps(row | {"mrr": round(mean(mrrs), 1)}), flush=True)
+        for name in ("ask", "popularity"):
+            row[name] = round(100 * mean(scores[name]["both"]["mrr"] for scores in reports), 1)
+        print(json.dumps(row), flush=True)
 
 
 if __name__ == "__main__":

@@ -71,6 +71,12 @@ def spare(facts: Tensor, place: Tensor, num_entities: int) -> Tensor:
     return ~torch.zeros_like(needed).index_fill_(0, place[needed], True)[place]
 
 
+def earliest(free: Tensor, place: Tensor, count: int) -> Tensor:
+    """``[n]``: the first ``count`` of the mask ``free`` by ``place``, and any that share theirs."""
+    first = place[free].sort().values[:count]
+    return free & (place <= first[-1]) if len(first) else torch.zeros_like(free)
+
+
 def choose_held_out(facts: Tensor, names: Vocabulary, count: int, seed: int) -> Tensor:
     """``[n]``: a mask of about ``count`` of ``facts`` ``[n, 3]``, each along with its mirrors.
 
@@ -81,7 +87,6 @@ def choose_held_out(facts: Tensor, names: Vocabulary, count: int, seed: int) -> 
     if not free.any():
         log.warning("no fact can be held out, as each is the only one of an entity or relation")
         return free
-    chosen = free & (place <= place[free].sort().values[:count][-1]) if count else free & False
     sizes, spared = (
         r.bincount(minlength=names.num_relations) for r in (facts[:, 1], facts[free, 1])
     )
@@ -95,4 +100,4 @@ def choose_held_out(facts: Tensor, names: Vocabulary, count: int, seed: int) -> 
             shown,
             more,
         )
-    return chosen
+    return earliest(free, place, count)

@@ -36,7 +36,7 @@ _TURNS, _ROUNDS = 6000, 5  # how many facts are to be held out there in all, and
 _STEADY: Any = {"effort": 0.6, "most": 500, "batch": 1024}  # a descent with little noise
 _FIRMNESS = 4  # of the Gaussian prior there
 _EDGES_A_ROW = 50  # of the graph, for each row in the sample of a tuning
-_BRIEF: Any = {"most": 200, "batch": 128}  # the descent of a tuning
+_TUNING_STEPS, _TUNING_BATCH = (200, 400), 128  # A large sample gets more steps, within these.
 _BLENDS = 0.15, 0.4  # shares of the embedding that are tried there
 _LEAST_GAIN = 0.1  # in a fact's log loss, to be worth the chance that an embedding brings in
 
@@ -195,4 +195,6 @@ def tune(calibrator: Calibrator, given: Given, valid: Tensor, changed: float, se
     """
     rows = min(len(given.facts.index.tails) // _EDGES_A_ROW, ROWS)
     examples, effort = collect(calibrator, given, valid, rows, seed), min(max(3 * changed, 1), 2)
-    optimise(calibrator, examples, seed, effort, **_BRIEF)
+    fewest, most = _TUNING_STEPS
+    steps = min(max(rows // 10, fewest), most)
+    optimise(calibrator, examples, seed, effort, steps, batch=_TUNING_BATCH)

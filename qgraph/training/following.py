@@ -95,7 +95,8 @@ def _with_validation(graph: KnowledgeGraph, changed: Tensor, share: float) -> Kn
     entities = graph.vocabulary.num_entities
     added = torch.isin(encode(graph.train, entities), encode(changed, entities))
     place = holdout.shuffle(graph.train, entities, seed=0)
-    held = added & (place < share * len(place)) & holdout.spare(graph.train, place, entities)
+    free = added & holdout.spare(graph.train, place, entities)
+    held = holdout.earliest(free, place, round(share * int(added.sum())))
     valid = torch.cat([graph.valid, graph.train[held]])
     return replace(graph, train=graph.train[~held], valid=valid)
 
@@ -131,7 +132,7 @@ def follow(model: Model, graph: KnowledgeGraph, changed: Tensor) -> tuple[Knowle
         tables = _tables(old, "a new entity or relation")
         vectors = _padded(tables.entities, len(degrees)), _padded(tables.relations, len(sizes))
         predictor = LinkPredictor(tables.scorer, *vectors)
-        solve_vectors(predictor, index, entities, relations, model.settings)
+        solve_vectors(predictor, index, entities, relations, model.settings, epochs=3)
     given = Given(predictor, Facts(index))
     calibrator = _grown(old.calibrator, given, relations, shaken, seed)
     if len(graph.valid) and shaken.any():

@@ -15,10 +15,10 @@ from qgraph.training.gradients import adagrad, gradients
 from qgraph.training.rules import Draws
 from qgraph.training.settings import Settings
 
-_EPOCHS, _STEPS = 4, 800  # there are fewer epochs where they would take more steps
+_STEPS = 800  # There are fewer epochs where they would take more steps, but at least three.
 _ROWS, _NEGATIVES = 128, 200  # of a step
-_RATE = 1.5  # the learning rate, in units of a typical coordinate
-_FIXED_TAILS = 3  # that stand for all those of a pair
+_RATE = 0.75  # the learning rate, in units of a typical coordinate
+_FIXED_TAILS = 6  # that stand for all those of a pair
 
 
 def _examples(
@@ -47,18 +47,16 @@ def solve_vectors(
     entities: Tensor,
     relations: Tensor,
     trained: Mapping[str, Any],
+    epochs: int = 4,
 ) -> None:
     """Train the vectors in the masks ``entities`` and ``relations`` afresh, in place.
 
-    The loss is the trainer's, with the settings in ``trained``.
-    It runs over the rows in which they take part and a weighted sample of the
-    others. Without those, a new entity would be a likely tail of everything.
+    The loss is the trainer's, with the settings in ``trained``. It runs over the rows in which they
+    take part and a weighted sample of the others. Without those, a new entity would be a likely
+    tail of everything. A few rows get more than so many ``epochs``.
     """
-    width, draws, dim = (
-        index.num_entities,
-        Draws(trained.get("seed", 0), index.device),
-        predictor.dim,
-    )
+    width, dim = index.num_entities, predictor.dim
+    draws = Draws(trained.get("seed", 0), index.device)
     sought = entities[index.tails].nonzero()[:, 0]
     involved = entities[index.pairs % width] | relations[index.pairs // width]
     involved[torch.searchsorted(index.pair_ptr, sought, right=True) - 1] = True
@@ -75,7 +73,7 @@ def solve_vectors(
     others = (counts * ~involved).cumsum(0)
     sampled = min(len(pairs) + _ROWS // 4, len(counts) - len(pairs))
     drawn, parts = negatives.draws(draws.generator), -(-(len(pairs) + sampled) // _ROWS)
-    epochs = max(min(_EPOCHS + 16 // parts, _STEPS // parts), 3)
+    epochs = max(min(epochs + 16 // parts, _STEPS // parts), 3)
     for epoch in range(epochs):
         extra = torch.searchsorted(others, draws.below(others[-1].expand(sampled)), right=True)
         scale = torch.cat([torch.ones_like(pairs), others[-1] / counts[extra] / max(sampled, 1)])
