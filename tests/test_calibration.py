@@ -10,7 +10,10 @@ import qgraph
 from qgraph import KnowledgeGraph
 from qgraph.evidence.facts import Facts
 from qgraph.evidence.source import Given
+from qgraph.kg.index import FactIndex
 from qgraph.metrics.links import link_scorers
+from qgraph.nn import SCORERS, LinkPredictor
+from qgraph.training.tempering import temper
 
 
 def named(kg, facts):
@@ -84,3 +87,22 @@ def test_calibrating_after_small_updates_keeps_what_they_brought():
     for start in range(200, len(late), 150):
         model = model.update(add=late[start : start + 150])
     assert float(model.calibrate().score_facts(late[:200]).mean()) > 0.04
+
+
+@pytest.mark.parametrize(("stretch", "left"), [(1.1, 1.0), (1.0, 1.0), (0.9, 0.9)])
+def test_vectors_that_are_too_long_are_tempered_to_their_peers(stretch, left):
+    """Half of the entities are copies of the others, with copies of their facts."""
+    generator, count = torch.Generator().manual_seed(0), 600
+    heads = torch.arange(count)
+    facts = torch.stack([heads, 0 * heads, (heads + 1) % count], 1)
+    index = FactIndex(torch.cat([facts, facts + torch.tensor([count, 0, count])]), 2 * count, 2)
+    vectors = torch.nn.functional.normalize(torch.randn(count, 16, generator=generator)) * 4
+    entities = torch.cat([vectors, stretch * vectors])
+    predictor = LinkPredictor(
+        SCORERS["distmult"](), entities, torch.randn(2, 16, generator=generator)
+    )
+    temper(predictor, index, torch.arange(2 * count) >= count, seed=0)
+    assert torch.equal(predictor.entities[:count], vectors)
+    assert float(predictor.entities[count:].norm() / vectors.norm()) == pytest.approx(
+        left, abs=0.03
+    )

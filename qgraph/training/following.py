@@ -23,6 +23,7 @@ from qgraph.model import Model
 from qgraph.nn.predictor import LinkPredictor
 from qgraph.training.calibrator import adapt, fit_calibrator, tune
 from qgraph.training.rules import is_sparse, mine
+from qgraph.training.tempering import temper
 from qgraph.training.vectors import solve_vectors
 from qgraph.weights import Weights
 
@@ -34,6 +35,9 @@ STALE = 0.5
 
 SHAKEN, LARGE = 0.1, 200
 """An update is large if so many of its facts are of relations that it changes by this share."""
+
+SWEEPING = 0.2
+"""From this share of changed facts on, tuning meets enough solved vectors to learn their ways."""
 
 
 def _padded(values: Tensor, rows: int) -> Tensor:
@@ -111,6 +115,7 @@ def follow(model: Model, graph: KnowledgeGraph, changed: Tensor) -> tuple[Knowle
     """
     names, old, device = graph.vocabulary, model.weights, model.device
     seed, share = model.settings.get("seed", 0), model.missing / (1 + model.missing)
+    changed_share = len(changed) / max(len(model.graph.train), 1)
     degrees, sizes = _tallies(graph.facts("valid").to(device), names)
     of_entity, now = _tallies(changed.to(device), names)
     of_entity += _padded(old.entity_changes, len(degrees))
@@ -133,10 +138,12 @@ def follow(model: Model, graph: KnowledgeGraph, changed: Tensor) -> tuple[Knowle
         vectors = _padded(tables.entities, len(degrees)), _padded(tables.relations, len(sizes))
         predictor = LinkPredictor(tables.scorer, *vectors)
         solve_vectors(predictor, index, entities, relations, model.settings, epochs=3)
+        if changed_share < SWEEPING:
+            temper(predictor, index, entities, seed)
     given = Given(predictor, Facts(index))
     calibrator = _grown(old.calibrator, given, relations, shaken, seed)
     if len(graph.valid) and shaken.any():
-        tune(calibrator, given, graph.valid, len(changed) / max(len(model.graph.train), 1), seed)
+        tune(calibrator, given, graph.valid, changed_share, seed)
     calibrator.predicts = enough | predicted & ~(relations & (sizes == 0))
     weights = Weights(predictor, copy.deepcopy(old.messages), calibrator, copy.deepcopy(old.prior))
     weights.entity_changes = of_entity * ~entities
