@@ -6,7 +6,6 @@ dependencies:
   - numpy>=2.5,<2.6  # Numba, which pip adds, refuses 2.6
   - networkx>=3.7
   - lark>=1.3.1
-  - safetensors>=0.8
   - defusedxml>=0.7.1
   - pooch>=1.9
   - rich>=15
