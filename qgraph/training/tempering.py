@@ -24,6 +24,8 @@ def temper(predictor: LinkPredictor, index: FactIndex, solved: Tensor, seed: int
     """
     if isinstance(predictor.scorer, DistanceScorer):  # There a length is no measure of boldness.
         return
+    if index.degree[solved].sum() < _FEWEST:  # A small update need not look through all rows.
+        return
     own, peers = _matched_rows(index, solved, Draws(seed, index.device))
     if len(own) < _FEWEST:
         return
@@ -42,8 +44,6 @@ def _matched_rows(index: FactIndex, solved: Tensor, draws: Draws) -> tuple[Tenso
     heads, relations = index.pairs % index.num_entities, index.pairs // index.num_entities
     own = solved[heads].nonzero()[:, 0]
     count = min(max(_SCORES // index.num_entities, _FEWEST), _ROWS)
-    if len(own) < _FEWEST:
-        return own[:0], own[:0]
     own = own[draws.uniform(len(own)).argsort()]
     group = 64 * relations + index.degree[heads].float().log2().long()
     peers = (~solved[heads]).nonzero()[:, 0]
