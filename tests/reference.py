@@ -181,3 +181,8 @@ def has_only_negated_variable(query):
 def queries(maker, count, seed=0):
     rng = random.Random(seed)
     return [maker(rng) for _ in range(count)]
+
+
+def named(graph, facts):
+    entities, relations = graph.vocabulary.entities.names, graph.vocabulary.relations.names
+    return [(entities[h], relations[r // 2], entities[t]) for h, r, t in facts.tolist()]

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 import torch
+from reference import named
 
 import qgraph
 from qgraph import KnowledgeGraph
@@ -14,11 +15,6 @@ from qgraph.kg.index import FactIndex
 from qgraph.metrics.links import link_scorers
 from qgraph.nn import SCORERS, LinkPredictor
 from qgraph.training.tempering import temper
-
-
-def named(kg, facts):
-    entities, relations = kg.vocabulary.entities.names, kg.vocabulary.relations.names
-    return [(entities[h], relations[r // 2], entities[t]) for h, r, t in facts.tolist()]
 
 
 def test_a_sure_edge_scores_by_how_many_facts_are_missing():

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from reference import random_model
+from reference import named, random_model
 
 import qgraph
 from qgraph import DataError, KnowledgeGraph, Model, ModelError, QueryError
@@ -21,11 +21,6 @@ from qgraph.methods import METHODS
 FORMAT_1 = Path(__file__).parent / "format-1"
 CASES = Path(__file__).parent / "cases"
 ATLANTIS = [("Atlantis", "borders", "Portugal"), ("Atlantis", "borders", "Spain")]
-
-
-def named(graph, facts):
-    entities, relations = graph.vocabulary.entities.names, graph.vocabulary.relations.names
-    return [(entities[h], relations[r // 2], entities[t]) for h, r, t in facts.tolist()]
 
 
 def recorded(model):
