@@ -39,13 +39,10 @@ def measure(model: qgraph.Model, queries: QuerySet, method: str) -> SimpleNamesp
     """The seconds, peak memory, floor and distinct rows of one evaluation."""
     distinct, fetch = set[int](), RowCache.fetch
 
-    def watched(cache: RowCache, keys: Tensor) -> Tensor:
-        slots = fetch(cache, keys)
-        if (
-            cache.width == model.vocabulary.num_entities
-        ):  # the edges' cache, not one of the calibrator's
+    def watched(cache: RowCache, keys: Tensor) -> Any:
+        if cache.width == model.vocabulary.num_entities:  # The calibrator's cache is wider.
             distinct.update(keys.flatten().tolist())
-        return slots
+        return fetch(cache, keys)
 
     before, network = row_seconds(model.predictor.entities), Lookup(model.predictor.entities)
     with mock.patch.object(RowCache, "fetch", watched), measured() as run:

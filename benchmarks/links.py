@@ -85,7 +85,7 @@ def reliability(
         rows(block % width, block // width, out := torch.empty(len(block), width))
         row, tail = (out.frac_() > BINS[0]).nonzero().T
         hit, scores = torch.isin(block[row] * width + tail, true), out[row, tail]
-        expected = (scores.logit() + math.log(share / model.missing)).sigmoid()
+        expected = (scores.logit() + math.log(share / model.snapshot.missing)).sigmoid()
         cell = row * ranges + torch.bucketize(scores, torch.tensor(BINS)) - 1
         by_row = torch.zeros(2, len(block) * ranges).index_add_(
             1, cell, torch.stack([hit, expected])

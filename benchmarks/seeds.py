@@ -34,7 +34,9 @@ def steady(models: list[Model]) -> list[float]:
 
 
 def log_loss(model: Model, test: torch.Tensor) -> float:
-    rows = link_scorers(model.weights.calibrator, Given(model.predictor, model.facts))["ask"]
+    rows = link_scorers(model.weights.calibrator, Given(model.predictor, model.snapshot.facts))[
+        "ask"
+    ]
     heads, total = torch.arange(model.vocabulary.num_entities), 0.0
     scores = torch.empty(len(heads), len(heads))
     for relation in range(0, model.vocabulary.num_relations, 2):

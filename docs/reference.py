@@ -14,7 +14,7 @@ import typer
 from qgraph.cli import app
 from qgraph.cli.reading import READING_OPTIONS
 from qgraph.io.download import EMBEDDED
-from qgraph.joins.limits import TIMEOUT
+from qgraph.limits import TIMEOUT
 
 PAGE = Path(__file__).with_suffix(".md")
 
@@ -23,6 +23,7 @@ SECTIONS = {
     "Models": ["train", "training.settings.Settings", "Model"],
     "What a model returns": [
         *(f"asking.answers.{name}" for name in ("Answers", "Answer", "Witness", "Edge", "Reason")),
+        "asking.plans.QueryPlan",
         "asking.reasons.Rule",
         *(f"survey.results.{name}" for name in ("Edges", "Neighbours", "Neighbour")),
         "kg.values.Literal",
@@ -56,15 +57,16 @@ INTERNAL = {
     "FuzzyLMPNN": "encode score",
     "LMPNN": "embed",
     "MessageFunction": "inputs",
-    "Model": "facts method missing terms",
+    "Model": "of",
     "Names": "ambiguity candidates is_rdf",
     "Neighbours": "columns shown",
-    "QueryBatch": "from_groups get_example to_data_list",
-    "QueryData": "stores_as",
+    "QueryBatch": "from_groups get_example num_graphs op_parent ptr to_data_list to_dict",
+    "QueryData": "op_parent to_dict",
     "Reason": "lines",
     "Settings": "completed",
     "TowardsAnswer": "forward",
     "Var2VecConv": "ground message",
+    "Vocabulary": "relation_label",
 }
 """The members that qgraph, torch or PyG call, and users do not."""
 

@@ -16,9 +16,8 @@ if TYPE_CHECKING:
     from qgraph.benchmark.links import evaluate_links
     from qgraph.errors import DataError, ModelError, QGraphError, QueryError
     from qgraph.kg.graph import KnowledgeGraph
-    from qgraph.model import Model
+    from qgraph.model import Model, train
     from qgraph.query.batch import QueryBatch
-    from qgraph.training.pipeline import train
 
 # PyG calls torch.jit.script as it is imported, and our users can do nothing about that.
 warnings.filterwarnings("ignore", "`torch.jit.script`", FutureWarning, r"torch\.jit\.")
@@ -32,9 +31,8 @@ __getattr__, __dir__, __all__ = lazy_names(
         "benchmark.links": ["evaluate_links"],
         "errors": ["DataError", "ModelError", "QGraphError", "QueryError"],
         "kg.graph": ["KnowledgeGraph"],
-        "model": ["Model"],
+        "model": ["Model", "train"],
         "query.batch": ["QueryBatch"],
-        "training.pipeline": ["train"],
     },
-    modules=["networks", "nn", "predictors", "transforms", "viz"],
+    modules=["networks", "nn", "transforms", "viz"],
 )

@@ -5,6 +5,7 @@ import pickle
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from contextvars import copy_context
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,9 @@ from numba.extending import is_jitted
 from torch import Tensor
 
 from qgraph.errors import ModelError
+from qgraph.limits import check_deadline, off_the_clock
 
+settings: Any = config
 # Without its runtime, Numba counts no references to arrays, which slows inner loops.
 _OPTIONS: Any = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 
@@ -60,8 +63,7 @@ def _compiling() -> Iterator[None]:
 
     Kernels cannot run as plain Python, where NumPy's narrow integers would overflow.
     """
-    settings: Any = config
-    with global_compiler_lock:
+    with off_the_clock(), global_compiler_lock:
         disabled, settings.DISABLE_JIT = settings.DISABLE_JIT, 0
         try:
             yield
@@ -75,11 +77,11 @@ def kernel[T](function: Callable[..., T]) -> Callable[..., T]:
     It can make no array, so the caller hands in room for the results.
 
     Numba only notices changes to the function's own file. So the name under which the code is kept
-    has a digest of that file and of the kernels that it imports.
+    has a digest of that file, of the kernels that it imports, and of ``NUMBA_BOUNDSCHECK``.
     """
     source = Path(function.__code__.co_filename)
     others = sorted(x.py_func.__qualname__ for x in function.__globals__.values() if is_jitted(x))
-    digest = hashlib.sha256(source.read_bytes() + " ".join(others).encode())
+    digest = hashlib.sha256(source.read_bytes() + f"{others} {settings.BOUNDSCHECK}".encode())
     function.__qualname__ += f"_{digest.hexdigest()[:8]}"
     with _compiling():
         compiled: Any = numba.njit(**_OPTIONS)(function)
@@ -105,7 +107,13 @@ def ids(values: Tensor, count: int, least: int = 0) -> np.ndarray:
 def in_parts[T](work: Callable[[slice], T], count: int, size: int) -> list[T]:
     """``work`` on each slice of ``size`` of ``count`` items, on as many threads as torch has."""
     parts = [slice(start, start + size) for start in range(0, max(count, 1), size)]
+
+    def in_time(part: slice) -> T:
+        check_deadline()
+        return work(part)
+
     if (threads := min(torch.get_num_threads(), len(parts) // 2)) < 2:
-        return list(map(work, parts))
+        return list(map(in_time, parts))
     with ThreadPoolExecutor(threads) as pool:
-        return list(pool.map(work, parts))
+        jobs = [pool.submit(copy_context().run, in_time, part) for part in parts]
+        return [job.result() for job in jobs]

@@ -3,6 +3,7 @@
 import html
 import re
 from collections.abc import Container, Sequence
+from typing import Any
 
 from rich.cells import cell_len
 
@@ -60,3 +61,30 @@ def html_table(rows: Sequence[Sequence[str | list[str]]], caption: str) -> str:
     body = line("th", rows[0]) + "".join(line("td", row) for row in rows[1:])
     opening = '<table class="tex2jax_ignore mathjax_ignore">'
     return f"{opening}<caption>{escape(caption)}</caption>{body}</table>"
+
+
+class Tabular:
+    """A sequence that prints as a table, in a terminal or a notebook, with reasons for each row."""
+
+    def _table(self) -> tuple[list[list[Any]], list[list[str]]]:
+        """The header and the rows, and the lines that explain each row."""
+        raise NotImplementedError
+
+    def _around(self) -> tuple[str, list[str]]:
+        """The title, and the lines beneath the table."""
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        rows, reasons = self._table()
+        numbers = [i for i, name in enumerate(rows[0]) if name in ("", "score", "witnesses")]
+        header, *lines = text_table(rows, numbers).split("\n")
+        shown = [header] if lines else []
+        for line, why in zip(lines, reasons, strict=True):
+            shown += [line, *(f"      {printable(reason)}" for reason in why)]
+        return "\n".join([*shown, *map(printable, self._around()[1])])
+
+    def _repr_html_(self) -> str:
+        (rows, reasons), (title, footer) = self._table(), self._around()
+        if any(reasons):
+            rows = [[*row, cell] for row, cell in zip(rows, ["why", *reasons], strict=True)]
+        return html_table(rows, " ".join([f"{title}.", *footer]))

@@ -1,51 +1,44 @@
-"""A trained model: everything that answering a query needs."""
+"""The front: ``Model`` and ``train`` document the public calls, and hand each one down.
 
-import threading
-from collections.abc import Iterator, Mapping
+Training is imported on first use, so that a question does not wait for the readers of files.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 import torch
 from torch import Tensor, nn
 
-from qgraph import __version__, methods, saving
+from qgraph import __version__, distributed, saving
 from qgraph.asking import routing
 from qgraph.asking.answers import Answers
 from qgraph.asking.reasons import Rule, best_rules
-from qgraph.engine.family import total
-from qgraph.errors import ModelError, QueryError, at_least
+from qgraph.errors import ModelError, at_least
+from qgraph.evidence.source import Source
 from qgraph.io import storage
 from qgraph.io.download import EMBEDDED, cache_folder
 from qgraph.io.lineage import Lineage
-from qgraph.joins.limits import TIMEOUT, Clock
 from qgraph.kg.graph import KnowledgeGraph
 from qgraph.kg.index import FactIndex
-from qgraph.kg.terms import Terms
 from qgraph.kg.vocabulary import Vocabulary
-from qgraph.methods.base import Method
-from qgraph.nn.lessons import Lesson, note_origin
-from qgraph.survey.calls import Survey
+from qgraph.limits import TIMEOUT, Deadline
+from qgraph.snapshot import Snapshot
+from qgraph.survey import calls as survey
+from qgraph.survey.results import Edges, Neighbours
 from qgraph.tensors import largest, no_autograd, resolve_device
 from qgraph.weights import Weights
 
 if TYPE_CHECKING:
     from qgraph.query.batch import Queries
 
-MAX_WITNESSES = 100
-_METHODS_KEPT = 2  # each may hold a full cache
-_ASKING = threading.RLock()  # a method's cache and buffers serve one question at a time
 
-
-class Model(Survey):
+class Model:
     """What was learned, and the recorded facts. :func:`qgraph.train` and :meth:`load` make one.
 
-    Attributes:
-        graph: The vocabulary, and the training and validation facts, which count as recorded.
-        weights: The link predictor, the message functions and the calibrator, as one module.
-        settings: How the model was trained, and what has changed since.
+    Any number of threads may ask it at once, also while one of them makes a newer model from it.
 
     >>> model = Model.embedded()
     >>> model.vocabulary.num_entities, model.settings["dim"]
@@ -55,21 +48,33 @@ class Model(Survey):
     def __init__(
         self, graph: KnowledgeGraph, weights: Weights, settings: Mapping[str, Any]
     ) -> None:
-        self.graph = replace(graph, test=graph.test.new_empty(0, 3))
-        self.weights, self.settings = weights, dict(settings)
-        self._methods: dict[str, Method] = {}
-        self._lineage = Lineage()
-        supplied = "dim" not in settings  # Only a predictor from the user has no such setting.
-        note_origin([weights.predictor], Lesson(graph.vocabulary, graph.train, assumed=supplied))
-        note_origin(weights.messages.values(), Lesson(graph.vocabulary, graph.train))
+        self.snapshot, self._lineage = Snapshot.of(graph, weights, dict(settings)), Lineage()
 
     def __reduce__(self) -> tuple:
         parts = self.graph, self.weights, self.settings  # without the caches
         return Model, parts, {"_lineage": self._lineage}
 
-    def _succeeded_by(self, newer: Model) -> Model:
-        newer._lineage = self._lineage.child()
-        return newer
+    @classmethod
+    def of(cls, snapshot: Snapshot, parent: Model | None = None) -> Model:
+        """The front of a ``snapshot``, which may be saved over the ``parent`` it was made from."""
+        model = cls(snapshot.graph, snapshot.weights, snapshot.settings)
+        model._lineage = parent._lineage.child() if parent else Lineage()
+        return model
+
+    @property
+    def graph(self) -> KnowledgeGraph:
+        """The vocabulary, and the training and validation facts, which count as recorded."""
+        return self.snapshot.graph
+
+    @property
+    def weights(self) -> Weights:
+        """The link predictor, the message functions and the calibrator, as one module."""
+        return self.snapshot.weights
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """How the model was trained, and what has changed since."""
+        return self.snapshot.settings
 
     @property
     def vocabulary(self) -> Vocabulary:
@@ -89,7 +94,7 @@ class Model(Survey):
     @property
     def device(self) -> torch.device:
         """Where its weights lie, and so where it computes."""
-        return self.weights.calibrator.shared.device
+        return self.snapshot.device
 
     @property
     def scorer(self) -> str:
@@ -101,26 +106,22 @@ class Model(Survey):
         """Whether the calibrator looks at which pairs are already linked."""
         return self.weights.calibrator.linked
 
-    @cached_property
-    def terms(self) -> Terms:
-        """The recorded facts, values and kinds as joins see them."""
-        return Terms(self.graph, self.index)
-
     @property
     def index(self) -> FactIndex:
         """The recorded facts, sorted for look-ups."""
-        return self.facts.index
+        return self.snapshot.facts.index
 
     @no_autograd
     def to(self, device: str | torch.device) -> Model:
         """Move the model to ``device`` (``auto``, ``cpu``, ``cuda:N``) in place, and return it.
 
+        No other thread may use the model meanwhile.
+
         >>> Model.embedded().to("cpu").device
         device(type='cpu')
         """
         self.weights.to(resolve_device(device))
-        self._methods.clear()
-        vars(self).pop("facts", None)
+        self.snapshot = replace(self.snapshot)  # Its caches are on the old device.
         return self
 
     def __repr__(self) -> str:
@@ -129,16 +130,6 @@ class Model(Survey):
             f"Model({self.scorer}{f', dim {dim}' if dim else ''}, "
             f"{len(names.entities):,} entities, {len(names.relations):,} relations)"
         )
-
-    @no_autograd
-    def method(self, name: str, **options: Any) -> Method:
-        """A method over the recorded facts. The latest ones are kept, with their caches."""
-        key = repr((name, sorted(options.items())))
-        method = self._methods.pop(key, None) or methods.build(
-            name, self.weights, self.facts, **options
-        )
-        self._methods = dict([*self._methods.items(), (key, method)][-_METHODS_KEPT:])
-        return method
 
     @no_autograd
     def ask(
@@ -160,7 +151,7 @@ class Model(Survey):
             top: How many answers, or None for all. By default SPARQL's ``LIMIT``, or else 10.
             explain: Give each answer its best witness, or that many of its best.
             new: Leave out the known answers.
-            timeout: Seconds after which a query's joins are stopped, or None for no limit.
+            timeout: Seconds after which the query is stopped, or None for no limit.
             options: The method's options.
 
         Returns:
@@ -176,23 +167,10 @@ class Model(Survey):
         >>> Model.embedded().ask("?c, ?m : borders(Portugal, ?c) and uses(?c, ?m)")[0].entities
         ('Spain', 'Euro')
         """
-        at_least(1, top=None if top == "auto" else top)
         at_least(0.001, timeout=timeout)
-        if not 0 <= explain <= MAX_WITNESSES:
-            raise QueryError(f"an answer can have 0 to {MAX_WITNESSES} witnesses, not {explain}")
-        with _ASKING, Clock(timeout) as clock:
-            answerer = self.method(method, **options)
-            return routing.ask(query, self.terms, answerer, top, int(explain), new, clock)
-
-    def _stream(
-        self, queries: Queries, method: str, options: dict[str, Any]
-    ) -> tuple[int, Iterator[tuple[Tensor, Tensor]]]:
-        from qgraph.query.batch import to_groups
-
-        groups = to_groups(queries, self.vocabulary)
-        return total(groups), methods.build(method, self.weights, self.facts, **options).stream(
-            groups
-        )
+        with Deadline(timeout):
+            answerer = self.snapshot.method(method, **options)
+            return routing.ask(query, self.snapshot.terms, answerer, top, int(explain), new)
 
     @no_autograd
     def blocks(
@@ -203,7 +181,7 @@ class Model(Survey):
         >>> [scores.shape for _, scores in Model.embedded().blocks("?x : borders(Peru, ?x)")]
         [torch.Size([1, 908])]
         """
-        for ids, scores in self._stream(queries, method, options)[1]:
+        for ids, scores in self.snapshot.stream(queries, method, options)[1]:
             yield ids, scores.clone()
 
     @no_autograd
@@ -217,7 +195,7 @@ class Model(Survey):
         >>> Model.embedded().score(["?x : borders(Peru, ?x)", "?x : uses(?x, Euro)"]).shape
         torch.Size([2, 908])
         """
-        count, stream = self._stream(queries, method, options)
+        count, stream = self.snapshot.stream(queries, method, options)
         result = torch.empty(count, self.vocabulary.num_entities, device=self.device)
         for ids, scores in stream:
             result.index_put_((ids,), scores)
@@ -237,12 +215,127 @@ class Model(Survey):
         tensor([[1., 1.]])
         """
         at_least(1, k=k)
-        count, stream = self._stream(queries, method, options)
+        count, stream = self.snapshot.stream(queries, method, options)
         values = torch.empty(count, min(k, self.vocabulary.num_entities), device=self.device)
         entities = torch.empty_like(values, dtype=torch.long)
         for ids, scores in stream:
             values[ids], entities[ids] = largest(scores, k)
         return values, entities
+
+    @no_autograd
+    def score_facts(self, facts: Any, **options: Any) -> Tensor:
+        """Score some facts: 1 for a recorded one, else the score that ``ask`` gives its tail.
+
+        Args:
+            facts: Names or labels, in anything that :meth:`KnowledgeGraph.load` takes, with its
+                ``options``. Or a tensor ``[facts, 3]`` of ids, such as ``kg.test``.
+
+        Returns:
+            ``[facts]``, in the order given.
+
+        Raises:
+            DataError: The facts cannot be read, or a row is incomplete.
+            QueryError: A name is unknown or ambiguous.
+
+        >>> facts = [("Portugal", "borders", "Spain"), ("Portugal", "borders", "Euro")]
+        >>> Model.embedded().score_facts(facts)
+        tensor([1., 0.])
+        """
+        return survey.score_facts(self.snapshot, facts, options)
+
+    @no_autograd
+    def suggest(
+        self,
+        relation: survey.Relations = None,
+        top: int | None = 100,
+        rows: int | None = None,
+        progress: bool = True,
+    ) -> Edges:
+        """The likeliest missing facts, with their reasons.
+
+        Args:
+            relation: One or several. By default all.
+            top: How many. None is all that score above 0.
+            rows: How many pairs of a head and a relation to score, the most promising first. The
+                default takes under a minute. With entities × relations of them, none is missed.
+            progress: Whether to show progress on standard error.
+
+        Returns:
+            :class:`Edges`, the likeliest first. The first 10,000 have reasons.
+
+        Raises:
+            QueryError: A relation is unknown.
+
+        >>> (edge,) = Model.embedded().suggest("borders", top=1)
+        >>> edge.known, edge.reasons[0].rule
+        (False, 'borders(X, Y) if borders(Y, X)')
+        """
+        return survey.suggest(self.snapshot, relation, top, rows, progress)
+
+    @no_autograd
+    def audit(
+        self, relation: survey.Relations = None, top: int | None = 100, progress: bool = True
+    ) -> Edges:
+        """The recorded facts with the least support, each judged as if it had not been recorded.
+
+        An edge's ``score`` is that support: 0.5 means that the other facts speak for it no more
+        than for a chance pairing. Its ``reasons`` say what does, and which tail is likelier.
+
+        Args:
+            relation: One or several. By default all.
+            top: How many. None is all.
+            progress: Whether to show progress on standard error.
+
+        Returns:
+            :class:`Edges`, the least supported first. The first 10,000 have reasons.
+
+        Raises:
+            QueryError: A relation is unknown.
+
+        >>> model = Model.embedded().update(add=[("Spain", "in_continent", "Oceania")])
+        >>> "in_continent(Spain, Oceania)" in [edge.atom for edge in model.audit("in_continent", 3)]
+        True
+        """
+        return survey.audit(self.snapshot, relation, top, progress)
+
+    @no_autograd
+    def embeddings(self, names: str | Iterable[str] | None = None) -> Tensor:
+        """The vectors of some entities.
+
+        Args:
+            names: Their names or labels. By default all entities, in the order of their ids.
+
+        Returns:
+            ``[n, dim]``, a copy.
+
+        Raises:
+            QueryError: A name is unknown or ambiguous.
+
+        >>> Model.embedded().embeddings(["Peru", "Chile"]).shape
+        torch.Size([2, 256])
+        """
+        return survey.embeddings(self.snapshot, names)
+
+    @no_autograd
+    def similar(self, entity: str, top: int | None = 10) -> Neighbours:
+        """The entities whose vectors are nearest to that of ``entity``, by cosine.
+
+        Only entities that share a role with it count: both are heads of one relation, or tails.
+
+        Args:
+            entity: A name or a label.
+            top: How many. None is all.
+
+        Returns:
+            :class:`Neighbours`, the nearest first.
+
+        Raises:
+            QueryError: The name is unknown or ambiguous.
+
+        >>> "Chile" in [found.entity for found in Model.embedded().similar("Peru")]
+        True
+        """
+        return survey.similar(self.snapshot, entity, top)
 
     def rules(self, relation: str | None = None, top: int = 3) -> list[Rule]:
         """The ``top`` rules of a ``relation``, or of each, the most confident first.
@@ -275,7 +368,7 @@ class Model(Survey):
         """
         from qgraph.training.updating import update
 
-        return self._succeeded_by(update(self, add, remove, options))
+        return Model.of(update(self.snapshot, add, remove, options), parent=self)
 
     @no_autograd
     def transfer(self, facts: Any, **options: Any) -> Model:
@@ -293,24 +386,31 @@ class Model(Survey):
         """
         from qgraph.training.following import transfer
 
-        return transfer(self, facts, options)
+        return Model.of(transfer(self.snapshot, facts, options))
 
     @no_autograd
-    def calibrate(self, linked: bool | None = None) -> Model:
+    def calibrate(
+        self, linked: bool | None = None, sources: Sequence[type[Source]] | None = None
+    ) -> Model:
         """A new model with rules mined from the present facts, and a calibrator fitted to them.
 
-        The embeddings stay. ``linked`` is as in :func:`qgraph.train`, and by default as it was.
+        The embeddings stay. The arguments are as in :func:`qgraph.train`, and by default as before.
 
         >>> Model.embedded().calibrate(linked=False).linked
         False
         """
         from qgraph.training.pipeline import calibrate
 
-        return self._succeeded_by(calibrate(self, linked))
+        return Model.of(calibrate(self.snapshot, linked, sources), parent=self)
 
     @classmethod
     def from_predictor(
-        cls, predictor: nn.Module, kg: Any, linked: bool = True, seed: int = 0
+        cls,
+        predictor: nn.Module,
+        kg: Any,
+        linked: bool = True,
+        seed: int = 0,
+        sources: Sequence[type[Source]] = (),
     ) -> Model:
         """Fit rules and a calibrator around your own link predictor, which is put in eval mode.
 
@@ -330,7 +430,8 @@ class Model(Survey):
         """
         from qgraph.training.pipeline import complete
 
-        return complete(KnowledgeGraph.load(kg), predictor.eval(), {"seed": seed}, linked=linked)
+        kg = KnowledgeGraph.load(kg)
+        return cls.of(complete(kg, predictor.eval(), {"seed": seed}, (), linked, sources))
 
     def save(self, folder: str | Path, overwrite: bool = True, force: bool = False) -> None:
         """Write the model to ``folder``. A crash leaves any model that was there whole.
@@ -385,8 +486,6 @@ class Model(Survey):
         >>> Model.embedded().vocabulary.num_entities
         908
         """
-        from qgraph.training.pipeline import train
-
         folder = cache_folder() / f"{EMBEDDED.name}-model-{__version__}"
         with suppress(ModelError):
             return cls.load(folder, device)
@@ -395,3 +494,54 @@ class Model(Survey):
             storage.discard(folder)
             model.save(folder)
         return model
+
+
+@no_autograd
+def train(
+    kg: Any,
+    *,
+    out: str | Path | None = None,
+    overwrite: bool = False,
+    device: str | torch.device = "auto",
+    messages: Sequence[str] = (),
+    linked: bool = True,
+    sources: Sequence[type[Source]] = (),
+    progress: bool = True,
+    **settings: Any,
+) -> Model:
+    """Train a model from facts alone. Test facts are never read.
+
+    Args:
+        kg: A graph, or anything that :meth:`KnowledgeGraph.load` takes.
+        out: A folder for the model. It gets a checkpoint after each epoch, from which the same
+            call resumes after an interruption.
+        overwrite: Whether a finished model in ``out`` may be replaced.
+        device: ``auto``, ``cpu``, ``cuda`` or ``cuda:N``.
+        messages: Message functions to fit beside ``composed`` and ``matrix``.
+        linked: Whether the calibrator may look at which pairs are already linked.
+        sources: Your own classes of evidence, for the calibrator to weigh beside ours.
+        progress: Whether to show progress on standard error.
+        settings: Any of the fields of :class:`~qgraph.training.settings.Settings`.
+
+    Returns:
+        The model. ``model.settings["comparison"]`` has its MRR on held-out facts.
+
+    Raises:
+        DataError: The facts cannot be read.
+        ModelError: ``out`` holds a model or cannot be written to, or training diverges.
+
+    Example:
+        >>> model = train([("otter", "eats", "trout"), ("heron", "eats", "trout")], dim=4, epochs=1)
+        >>> model
+        Model(complex, dim 4, 3 entities, 1 relations)
+    """
+    from qgraph.training import pipeline
+
+    folder = Path(out).expanduser() if out is not None else None
+    options = overwrite, device, messages, progress, settings, linked, sources
+    snapshot, checkpoint = pipeline.train(kg, folder, *options)
+    model = Model.of(snapshot)
+    if folder and checkpoint and distributed.rank() == 0:
+        model.save(folder, overwrite=overwrite)
+        checkpoint.unlink(missing_ok=True)
+    return model

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from qgraph import __version__
 from qgraph.errors import ModelError
-from qgraph.evidence.calibrator import SOURCES, Calibrator
+from qgraph.evidence.calibrator import Calibrator, by_name, source_named
 from qgraph.evidence.embedding import Softmax
 from qgraph.evidence.links import Links
 from qgraph.evidence.roles import Roles
@@ -53,6 +53,7 @@ def take_apart(
         "messages": list(weights.messages),
         "sources": list(weights.calibrator.sources),
         "prior_sources": list(weights.prior.sources) if weights.prior else [],
+        "features": _features(weights),
         "hidden": weights.calibrator.hidden,
         "entities": {"names": names.entities.names, "labels": names.entities.labels},
         "relations": {"names": names.relations.names, "labels": names.relations.labels},
@@ -62,6 +63,14 @@ def take_apart(
         manifest["values"] = graph.values.roles
         tensors["values"] = torch.frombuffer(bytearray(graph.values.to_bytes()), dtype=torch.uint8)
     return manifest, tensors
+
+
+def _features(weights: Weights) -> dict[str, list[str]]:
+    """The names of the columns of each matrix that reads features."""
+    parts = {"calibrator": weights.calibrator, "prior": weights.prior}
+    return {
+        f"{name}.{k}": v for name, part in parts.items() if part for k, v in part.columns().items()
+    }
 
 
 def _under(prefix: str, tensors: Tensors) -> Tensors:
@@ -77,7 +86,9 @@ def _from_format_1(manifest: dict[str, Any], tensors: Tensors, relations: int) -
     rules |= {"width": torch.tensor(relations), "additive": torch.tensor(True)}
     links = Links(**rules) if manifest["linked"] else Links()
     calibrator = Calibrator([Roles(), Softmax(), links], relations, _EARLIER_HIDDEN)
-    calibrator.inherit((k.replace("link_term", "pair_terms.links"), v) for k, v in old.items())
+    calibrator.inherit(
+        [(k.replace("link_term", "pair_terms.links"), v) for k, v in old.items()], {}
+    )
     weights = Weights(torch.nn.Module(), {}, calibrator)
     tensors |= weights.state_dict()
     manifest["sources"] = list(calibrator.sources)
@@ -124,7 +135,7 @@ def put_together(manifest: dict[str, Any], tensors: Tensors) -> tuple[KnowledgeG
     dim = tensors["predictor.entities"].shape[1]
     tables = (torch.empty(rows, dim) for rows in (names.num_entities, names.num_relations))
     sources = (
-        SOURCES[s](**_under(f"calibrator.sources.{s}.", tensors)) for s in manifest["sources"]
+        source_named(s)(**_under(f"calibrator.sources.{s}.", tensors)) for s in manifest["sources"]
     )
     hidden, prior = tuple(manifest.get("hidden", _EARLIER_HIDDEN)), tensors.get("prior.predicts")
     prior_sources = manifest.get("prior_sources", _EARLIER_PRIOR)
@@ -136,5 +147,12 @@ def put_together(manifest: dict[str, Any], tensors: Tensors) -> tuple[KnowledgeG
     )
     weights.entity_changes = tensors["entity_changes"]
     weights.relation_changes = tensors["relation_changes"]
+    for key, wanted in _features(weights).items():
+        saved = manifest.get("features", {}).get(key, wanted)
+        if changed := set(saved) ^ set(wanted):
+            raise ModelError(
+                f"the feature {min(changed)!r} has come or gone since the model was saved"
+            )
+        tensors[key] = by_name(tensors[key], saved, wanted)
     weights.load_state_dict(tensors, assign=True)
     return graph, weights.requires_grad_(False)

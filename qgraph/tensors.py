@@ -156,3 +156,30 @@ def rank_within(group: Tensor, score: Tensor) -> Tensor:
     ordered, within = group[order].sort(stable=True)
     place = torch.arange(len(order), device=order.device) - torch.searchsorted(ordered, ordered)
     return torch.empty_like(place).index_put_((order[within],), place)
+
+
+class Draws:
+    """Seeded random numbers that are the same on every device."""
+
+    def __init__(self, seed: int, device: torch.device) -> None:
+        self.generator, self.device = torch.Generator().manual_seed(seed), device
+
+    def uniform(self, count: int) -> Tensor:
+        return torch.rand(count, generator=self.generator).to(self.device)
+
+    def below(self, bounds: Tensor) -> Tensor:
+        """A whole number below each of ``bounds`` ``[n]``."""
+        return torch.randint(2**62, bounds.shape, generator=self.generator).to(self.device) % bounds
+
+    def weighted(self, weights: Tensor, count: int) -> Tensor:
+        """``count`` places in the whole numbers ``weights`` ``[n]``, in proportion to them."""
+        return torch.searchsorted(
+            weights.cumsum(0), self.below(weights.sum().expand(count)), right=True
+        )
+
+    def spread(self, start: Tensor, size: Tensor, most: Tensor | int) -> tuple[Tensor, Tensor]:
+        """As ``spans``, but at most ``most`` evenly spaced members of each range."""
+        count = size.clamp(max=most)
+        owner, nth = spans(count * 0, count)
+        shift = self.below(size.clamp(min=1))[owner]
+        return owner, start[owner] + (nth * size[owner] + shift) // count[owner]

@@ -14,7 +14,7 @@ from qgraph.errors import QueryError
 from qgraph.evidence.embedding import Scores
 from qgraph.evidence.facts import Facts
 from qgraph.evidence.hidden import Hidden
-from qgraph.evidence.source import Given, Pairs, Source
+from qgraph.evidence.source import DenseSource, Given, Pairs, Source
 from qgraph.kg.graph import KnowledgeGraph
 from qgraph.kg.index import FactIndex, decode
 from qgraph.kg.vocabulary import Vocabulary
@@ -140,7 +140,8 @@ def check_source(source: Source) -> None:
     again = type(source)(**{name: table.clone() for name, table in source.named_buffers()})
     edges = torch.stack([heads, relations, heads.flip(0)], 1)
     edges = edges[~index.contains(edges) & (edges[:, 0] != edges[:, 2])]
-    assert source.entity_features or source.pair_features or isinstance(source, Scores)
+    speaks = source.entity_features or source.pair_features or isinstance(source, Scores)
+    assert speaks, "the source names no feature"
     first, *others = _model().graph.train.tolist()
     rest = Facts(FactIndex(torch.tensor(others), _SIZE, _RELATIONS))
     hidden = Hidden.of(torch.tensor([[first]] * len(keys)))
@@ -163,7 +164,14 @@ def check_source(source: Source) -> None:
         assert features.shape == (len(keys), len(source.row_features)), "a feature has no name"
         expected = rows.view(_RELATIONS, _SIZE, _SIZE)[edges[:, 1], edges[:, 0], edges[:, 2]]
         assert_close(source.edges(given, edges)[0], expected, **_CLOSE, msg="edges and rows differ")
-    if source.pair_features:
+    if isinstance(source, DenseSource):
+        found, expected = (source.rows(some, heads, relations) for some in lacking)
+        assert_close(found, expected, **_CLOSE, msg="hiding a fact is not like removing it")
+        rows = source.rows(given, heads, relations)
+        expected = rows.view(_RELATIONS, _SIZE, _SIZE)[edges[:, 1], edges[:, 0], edges[:, 2:].T].T
+        found = again.listed(given, edges).features
+        assert_close(found, expected, **_CLOSE, msg="a score depends on more than its edge")
+    elif source.pair_features:
         position = (edges[:, 1] * _SIZE + edges[:, 0]) * _SIZE + edges[:, 2]
         found, expected = (source.pairs(g, heads, relations).at(position).features for g in lacking)
         assert_close(found, expected, **_CLOSE, msg="hiding a fact is not like removing it")
@@ -177,7 +185,7 @@ def check_source(source: Source) -> None:
         clues, alone = again.reasons(given, edges)
         assert alone.shape == (len(clues), len(source.pair_features)), "a clue has no features"
         assert {c.edge for c in clues} <= set(pairs.position.tolist()), "a clue is not in pairs"
-        for edge, confidence, path in clues:
+        for edge, confidence, path, _ in (clue for clue in clues if not clue.source):
             stops = [int(edges[edge, 0]), *(tail for _, _, tail in path)]
             assert [head for head, _, _ in path] + [int(edges[edge, 2])] == stops, "a broken path"
             assert index.contains(torch.tensor(path)).all(), "a reason's path is not recorded"
@@ -195,4 +203,4 @@ def example_facts() -> Given:
     >>> example_facts().facts.index.num_entities
     12
     """
-    return Given(_model().predictor, Facts(_model().graph.index()))
+    return Given(_model().predictor, Facts(_model().graph.index()), None, _model().vocabulary)

@@ -7,6 +7,7 @@ import torch
 from torch_geometric.data import Data
 from torch_geometric.transforms import BaseTransform
 
+from qgraph.kg.inverses import inverted_if
 from qgraph.query.batch import QueryBatch, as_graph, to_groups
 from qgraph.query.direction import orient
 from qgraph.query.group import Group
@@ -61,7 +62,7 @@ def turn(data: Data, groups: Sequence[Group]) -> Data:
     if turned.any():
         mask = torch.from_numpy(turned).to(device)
         data.edge_index = data.edge_index.flip(0).where(mask, data.edge_index)
-        data.edge_type = data.edge_type ^ (mask & (data.edge_type >= 0))
+        data.edge_type = inverted_if(data.edge_type, mask & (data.edge_type >= 0))
     data.node_level = torch.from_numpy(level).to(device)
     return data
 

@@ -6,7 +6,7 @@ from functools import reduce
 import numpy as np
 import torch
 
-from qgraph import KnowledgeGraph
+from qgraph import KnowledgeGraph, Model
 from qgraph.engine.plan import plan
 from qgraph.errors import QueryError
 from qgraph.kg.vocabulary import Vocabulary
@@ -14,7 +14,6 @@ from qgraph.nn.predictor import LinkPredictor
 from qgraph.nn.scorers import SCORERS
 from qgraph.query.formula import And, Atom, Different, Exists, Not, Or, Query, Var, atoms, parts
 from qgraph.query.shape import encode
-from qgraph.training.pipeline import complete
 
 X = Var("x")
 LOGICS = {
@@ -41,7 +40,9 @@ def random_model(seed=0, scorer="complex", dim=8, **sizes):
     tables = [
         torch.randn(n, dim, generator=generator) for n in (names.num_entities, names.num_relations)
     ]
-    return complete(kg, LinkPredictor(SCORERS[scorer](), *(0.7 * table for table in tables)))
+    return Model.from_predictor(
+        LinkPredictor(SCORERS[scorer](), *(0.7 * table for table in tables)), kg
+    )
 
 
 def adjacency(model):

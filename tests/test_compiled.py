@@ -12,23 +12,24 @@ from reference import random_graph
 from qgraph import Model, ModelError, QGraphError
 from qgraph.cache import RowCache
 from qgraph.evidence.facts import Facts
+from qgraph.evidence.paths import Paths
 from qgraph.evidence.source import Given
 from qgraph.io import storage
 from qgraph.kg.index import with_inverses
-from qgraph.training.rules import mine
 
 
 def test_threads_change_no_rule_and_no_feature(monkeypatch):
     facts, keys, found = Facts(random_graph(0, 60, 3, 400).index()), torch.arange(360), []
     for threads in (1, 4):
         monkeypatch.setattr(torch, "get_num_threads", lambda threads=threads: threads)
-        rules = mine(facts)
+        rules = Paths.fit(Given(None, facts))
         found.append(
             [*rules.buffers(), *rules.pairs(Given(None, facts), keys % 60, keys // 60)[:3]]
         )
     assert len(found[0][3]) > 1000 and all(map(torch.equal, *found, strict=True))
 
 
+@pytest.mark.slow
 def test_stored_code_is_dropped_when_a_kernel_that_it_calls_changes(tmp_path):
     header = "from qgraph.compiled import kernel\n"
     outer = "from inner import one\n@kernel\ndef two(): return 2 * one()\nprint(two())"
@@ -40,6 +41,7 @@ def test_stored_code_is_dropped_when_a_kernel_that_it_calls_changes(tmp_path):
     assert list(tmp_path.rglob("outer.two*.nbi"))
 
 
+@pytest.mark.slow
 def test_stored_code_that_is_damaged_is_compiled_again(tmp_path):
     script, marker = tmp_path / "stored.py", 0x1122334455667788
     script.write_text(
@@ -65,6 +67,7 @@ def test_stored_code_that_is_damaged_is_compiled_again(tmp_path):
     assert run() == [marker, 1]
 
 
+@pytest.mark.slow
 def test_answers_are_the_same_where_numba_is_switched_off(countries, tmp_path):
     """The user's own functions stay uncompiled, and ours compile although none is stored."""
     countries.save(tmp_path / "model")
@@ -103,7 +106,10 @@ def test_each_entitys_edges_of_each_relation_are_found(relations):
 @pytest.mark.parametrize("name", ["roles", "popularity", "links", "paths"])
 @pytest.mark.parametrize(("head", "relation"), [(-1, 0), (908, 0), (0, -1), (0, 12)])
 def test_no_id_reaches_a_kernel_unchecked(countries, name, head, relation):
-    source, given = countries.weights.calibrator.sources[name], Given(None, countries.facts)
+    source, given = (
+        countries.weights.calibrator.sources[name],
+        Given(None, countries.snapshot.facts),
+    )
     with pytest.raises(ModelError, match="do not fit"):
         call = source.pairs if source.pair_features else source.entities
         call(given, torch.tensor([head]), torch.tensor([relation]))
@@ -134,10 +140,10 @@ def test_the_cache_gives_each_keys_row_and_keeps_recent_ones(capacity):
     )
     for _ in range(300):
         keys = torch.tensor(rng.choices(range(3 * capacity), k=rng.randint(1, capacity)))
-        slots = cache.fetch(keys)
-        assert cache.rows[slots, -1].tolist() == keys.tolist()
+        with cache.fetch(keys) as (table, slots):
+            assert table is cache.rows and table[slots, -1].tolist() == keys.tolist()
     for key in range(100, 200):
-        cache.fetch(torch.tensor([key]))
+        cache.gather(torch.tensor([key]), torch.empty(1, 2**10))
     before = cache.computed
-    cache.fetch(torch.arange(200 - capacity, 200))
+    cache.gather(torch.arange(200 - capacity, 200), torch.empty(capacity, 2**10))
     assert cache.computed == before and len(cache.rows) == capacity

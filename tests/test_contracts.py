@@ -10,7 +10,6 @@ from qgraph.methods import METHODS
 from qgraph.methods.search import Beam
 from qgraph.nn.scorers import SCORERS, DistMult
 from qgraph.testing import check_method, check_scorer, check_source, example_facts
-from qgraph.training.rules import mine
 
 
 @pytest.mark.parametrize("name", SCORERS)
@@ -23,10 +22,10 @@ def test_a_method(name):
     check_method(name, **({"steps": 20} if name == "cqd-co" else {}))
 
 
-@pytest.mark.parametrize("name", SOURCES)
+@pytest.mark.parametrize("name", [name for name in SOURCES if "qgraph" in SOURCES[name].__module__])
 def test_a_source(name):
     given = example_facts()
-    check_source(mine(given.facts) if name == "paths" else SOURCES[name].fit(given))
+    check_source(SOURCES[name].fit(given))
 
 
 class Careless(DistMult):

@@ -35,6 +35,7 @@ def torchrun(*arguments, processes=2):
     return done.stdout
 
 
+@pytest.mark.slow
 def test_two_processes_give_the_metrics_of_one(countries, tmp_path):
     countries.save(tmp_path)
     report = json.loads(
@@ -48,6 +49,7 @@ def test_two_processes_give_the_metrics_of_one(countries, tmp_path):
         assert report["patterns"][name] == pytest.approx(row, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_two_processes_train_as_well_as_one(tmp_path):
     torchrun("qgraph", "train", "countries", "--out", tmp_path, "--dim", 32, "--epochs", 6)
     alone = qgraph.train("countries", dim=32, epochs=6, device="cpu")
@@ -81,6 +83,7 @@ if __name__ == "__main__":
 """
 
 
+@pytest.mark.slow
 def test_three_processes_take_the_steps_of_one(tmp_path, monkeypatch):
     (tmp_path / "shared.py").write_text(SHARED)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
@@ -108,6 +111,7 @@ def test_each_process_gets_a_gpu_of_its_own(monkeypatch, device, expected):
         assert distributed.own_device(device) == expected
 
 
+@pytest.mark.slow
 def test_two_processes_rank_each_fact_once(countries, tmp_path):
     countries.save(tmp_path)
     report = json.loads(torchrun("qgraph", "links", "--model", tmp_path, "--json"))
@@ -137,6 +141,7 @@ def test_a_type_of_device_that_is_not_supported_is_refused_at_once(model, device
             call(device)
 
 
+@pytest.mark.slow
 def test_training_leaves_the_callers_precision_as_it_was():
     done = subprocess.run([sys.executable, "-c", PRECISION], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
@@ -168,6 +173,7 @@ def mix_devices(device):
     torch.zeros(2, device=device).index_add_(0, torch.tensor([1]), torch.ones(1, device=device))
 
 
+@pytest.mark.slow
 def test_a_tensor_on_the_wrong_device_is_noticed(elsewhere):
     with pytest.raises(RuntimeError, match="device"):
         elsewhere(mix_devices)
@@ -184,6 +190,7 @@ def score_and_explain(device, method):
 
 
 @pytest.mark.parametrize("method", METHODS)
+@pytest.mark.slow
 def test_a_device_scores_and_explains_as_the_cpu_does(elsewhere, method):
     scores, known = elsewhere(score_and_explain, method)
     expected, expected_known = score_and_explain("cpu", method)
@@ -198,6 +205,7 @@ def train_and_evaluate(device, folder):
     return [qgraph.evaluate_links(model).mrr, *(report.avg_e for report in reports)]
 
 
+@pytest.mark.slow
 def test_a_device_trains_and_evaluates_as_the_cpu_does(elsewhere, tmp_path):
     figures = elsewhere(train_and_evaluate, tmp_path)
     assert figures == pytest.approx(train_and_evaluate("cpu", None), abs=0.04)
@@ -216,6 +224,7 @@ def count_waits(device, folder, method):
 
 
 @pytest.mark.parametrize("method", ["var2vec", "propagate", "cqd-beam", "exact"])
+@pytest.mark.slow
 def test_the_host_does_not_wait_for_each_query(simulation, saved, method):
     few, many = simulation(count_waits, saved, method)
     assert 0 < many <= few + 20  # for 270 more queries, which bring a few more relations

@@ -36,6 +36,7 @@ def test_inference_mode_leaves_no_trace(model, method, tmp_path):
     assert {a.id: a.score for a in loaded.ask(OTHER, method)} == scores(model.ask(OTHER, method))
 
 
+@pytest.mark.slow
 def test_deterministic_algorithms_serve():
     torch.use_deterministic_algorithms(True)
     try:
@@ -89,7 +90,7 @@ def test_training_spares_a_finished_model(tmp_path, monkeypatch, capsys):
 def test_a_damaged_cached_model_is_repaired(model, pattern, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     runs = []
-    monkeypatch.setattr("qgraph.training.pipeline.train", lambda *_, **__: runs.append(1) or model)
+    monkeypatch.setattr("qgraph.model.train", lambda *_, **__: runs.append(1) or model)
     Model.embedded()
     (path,) = cache_folder().glob(f"*/{pattern}")
     path.write_bytes(path.read_bytes()[:20])
@@ -129,6 +130,7 @@ def test_any_module_serves_as_a_predictor(custom, countries):
         custom.ask(query, "var2vec")
 
 
+@pytest.mark.slow
 def test_a_predictor_that_would_not_come_back_whole_is_not_saved(custom, tmp_path):
     class Doubled(LinkPredictor):
         def forward(self, heads, relations):

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from itertools import repeat
 from typing import Any, NamedTuple
 
-from qgraph.display import html_table, printable, text_table
+from qgraph.asking.plans import QueryPlan
+from qgraph.display import Tabular
 from qgraph.errors import require
 from qgraph.kg.values import Literal
 from qgraph.query.text import quote
@@ -29,7 +30,8 @@ class Reason:
             ``roles``: ``rule`` then says so, ``confidence`` is the edge's score, and any ``facts``
             are the same edge for similar entities. An ``exclusion`` is a rule against the edge,
             with the one fact that sets it off. ``audit`` also gives ``none`` where no path
-            supports a fact, and ``rival`` for a likelier tail.
+            supports a fact, and ``rival`` for a likelier tail. A source that was added to the
+            model gives its own name, and as ``confidence`` the share of the odds that it brought.
 
     >>> from qgraph import Model
     >>> model = Model.embedded().update(add=[("Atlantis", "borders", "Portugal")])
@@ -279,7 +281,7 @@ def _joined(cells: tuple[str | None, ...]) -> str:
 
 
 @dataclass(frozen=True, repr=False)
-class Answers(Sequence[Answer]):
+class Answers(Tabular, Sequence[Answer]):
     """What ``ask`` gives: a sequence of :class:`Answer` objects, the known ones first.
 
     It prints as a table, in a terminal or a notebook.
@@ -290,6 +292,7 @@ class Answers(Sequence[Answer]):
             SPARQL, each repeated row counts.
         variables: The answer variables.
         notes: Hints for the reader, such as arguments that seem to be swapped.
+        plan: The :class:`QueryPlan`: which engine ran, in what order, and what was cut.
 
     >>> from qgraph import Model
     >>> Model.embedded().ask("?x : borders(Portugal, ?x)", top=1)
@@ -303,6 +306,7 @@ class Answers(Sequence[Answer]):
     num_known: int
     notes: list[str] = field(default_factory=list)
     variables: tuple[str, ...] = ("?x",)
+    plan: QueryPlan | None = field(default=None, compare=False)
 
     def __len__(self) -> int:
         return len(self.answers)
@@ -314,9 +318,10 @@ class Answers(Sequence[Answer]):
         return iter(self.answers)
 
     def to_dict(self) -> dict[str, Any]:
-        """Everything as plain values, as ``qgraph ask --json`` prints it."""
+        """Everything but the plan as plain values, as ``qgraph ask --json`` prints it."""
+        fields = {key: value for key, value in vars(self).items() if key != "plan"}
         answers = [answer.to_dict() for answer in self]
-        return vars(self) | {"answers": answers, "variables": list(self.variables)}
+        return fields | {"answers": answers, "variables": list(self.variables)}
 
     def records(self) -> Iterator[dict[str, Any]]:
         """A flat dictionary for each answer: its fields, any ``explanation``, and its variables.
@@ -349,40 +354,21 @@ class Answers(Sequence[Answer]):
             frame[column] = frame[column].fillna(frame[column.removesuffix(".id")])
         return frame
 
-    def _rows(self) -> list[list[Any]]:
+    def _table(self) -> tuple[list[list[Any]], list[list[str]]]:
         counted = any(answer.num_witnesses > 1 for answer in self)
         names = ("answer",) if len(self.variables) == 1 else self.variables
         rows = [["", *names, "score", "status", *["witnesses"] * counted]]
-        for place, a in enumerate(self, 1):
-            cells = [
-                str(place),
-                *(cell or "" for cell in a.entities),
-                format_score(a.score),
-                a.status,
-            ]
-            rows.append(cells + [f"{a.num_witnesses:,}" * a.known] * counted)
-        return rows
+        for place, answer in enumerate(self, 1):
+            labels = (label or "" for label in answer.entities)
+            ways = [f"{answer.num_witnesses:,}" if answer.known else ""] * counted
+            rows.append([str(place), *labels, format_score(answer.score), answer.status, *ways])
+        return rows, [answer.explanation() for answer in self]
 
-    def _footer(self) -> list[str]:
+    def _around(self) -> tuple[str, list[str]]:
         shown = sum(answer.known for answer in self)
         lines = [] if self.answers else ["No answers."]
         if shown < self.num_known:
             lines.append(f"Known answers not shown: {self.num_known - shown:,}.")
         if any(answer.rests_on_absence for answer in self):
             lines.append("* True of the recorded facts only because a fact is absent from them.")
-        return lines + list(map(printable, self.notes))
-
-    def __repr__(self) -> str:
-        score = 1 + len(self.variables)
-        header, *rows = text_table(self._rows(), numbers=(0, score, score + 2)).split("\n")
-        lines = [header] if rows else []
-        for row, answer in zip(rows, self, strict=True):
-            lines += [row, *(f"      {printable(line)}" for line in answer.explanation())]
-        return "\n".join(lines + self._footer())
-
-    def _repr_html_(self) -> str:
-        rows = self._rows()
-        if any(answer.witnesses for answer in self):
-            why = ["why", *(answer.explanation() for answer in self)]
-            rows = [[*row, cell] for row, cell in zip(rows, why, strict=True)]
-        return html_table(rows, " ".join([self.query, f"({self.method}).", *self._footer()]))
+        return f"{self.query} ({self.method})", lines + self.notes

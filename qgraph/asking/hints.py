@@ -7,16 +7,17 @@ from itertools import combinations
 import numpy as np
 
 from qgraph.joins.plan import conjuncts
-from qgraph.kg.edges import Edges
+from qgraph.kg.edges import EdgeLookup
+from qgraph.kg.inverses import inverse_of, inverted_if
 from qgraph.query.formula import Atom, Compare, Exists, Formula, OneOf, Term, Var, declared, walk
 from qgraph.query.resolve import Resolved
 
 _OVERLAP = 0.05  # heads and tails that share less than this are different sorts of thing
 
 
-def hints(resolved: Resolved, edges: Edges, answered: bool) -> list[str]:
+def hints(resolved: Resolved, answered: bool) -> list[str]:
     """Notes for the user. A query that is ``answered`` by recorded facts needs fewer checks."""
-    query, found = resolved.query, []
+    query, edges, found = resolved.query, resolved.universe.terms.edges, []
     swapped = [p for p in walk(query.body) if _is_plain(p) and _misplaces_constant(p, edges)]
     if not answered and not swapped:
         swapped += _mismatched(conjuncts(query.body), edges)
@@ -47,20 +48,20 @@ def _share(some: np.ndarray, others: np.ndarray) -> float:
 def _roles(atom: Formula) -> list[tuple[Term, int]]:
     """Each end, with the relation that leaves it."""
     assert isinstance(atom, Atom) and isinstance(atom.relation, int)
-    return [(atom.head, atom.relation), (atom.tail, atom.relation ^ 1)]
+    return [(atom.head, atom.relation), (atom.tail, inverse_of(atom.relation))]
 
 
-def _misplaces_constant(atom: Formula, edges: Edges) -> bool:
+def _misplaces_constant(atom: Formula, edges: EdgeLookup) -> bool:
     """Whether the atom's constants occur only at the other end, which has other entities."""
     constants = [(end, relation) for end, relation in _roles(atom) if isinstance(end, int)]
     if any(edges.degree(*role) for role in constants):
         return False
-    if not any(edges.degree(end, relation ^ 1) for end, relation in constants):
+    if not any(edges.degree(end, inverse_of(relation)) for end, relation in constants):
         return False
     return _share(*(edges.sources(relation) for _, relation in _roles(atom))) < _OVERLAP
 
 
-def _mismatched(parts: list[Formula], edges: Edges) -> list[Formula]:
+def _mismatched(parts: list[Formula], edges: EdgeLookup) -> list[Formula]:
     """An atom whose arguments must be swapped for any entity to fit all uses of a variable."""
 
     def places(part: Formula, turned: bool) -> list[tuple[Term, np.ndarray]]:
@@ -68,7 +69,9 @@ def _mismatched(parts: list[Formula], edges: Edges) -> list[Formula]:
             return [(part.terms[0], part.rows[:, 0])]
         if not _is_plain(part):
             return []
-        return [(end, edges.sources(relation ^ turned)) for end, relation in _roles(part)]
+        return [
+            (end, edges.sources(inverted_if(relation, turned))) for end, relation in _roles(part)
+        ]
 
     def fits(turned: Formula | None) -> bool:
         every = [place for part in parts for place in places(part, part is turned)]
@@ -82,7 +85,7 @@ def _mismatched(parts: list[Formula], edges: Edges) -> list[Formula]:
     ][:1]
 
 
-def _anchored(atom: Formula, edges: Edges) -> bool:
+def _anchored(atom: Formula, edges: EdgeLookup) -> bool:
     return any(
         isinstance(end, int) and edges.degree(end, relation) for end, relation in _roles(atom)
     )

@@ -11,6 +11,7 @@ from qgraph.evidence.calibrator import Calibrator
 from qgraph.evidence.exclusions import Conflict
 from qgraph.evidence.reasons import SHOWN, like_edges
 from qgraph.evidence.source import Clue, Fact
+from qgraph.kg.inverses import inverse_of, is_inverse
 from qgraph.kg.vocabulary import Vocabulary
 from qgraph.methods.base import Method
 from qgraph.nn.predictor import LinkPredictor
@@ -37,14 +38,14 @@ class Rule:
 
 
 def _atom(relation: int, start: str, end: str, names: Vocabulary) -> str:
-    head, tail = (end, start) if relation % 2 else (start, end)
-    return f"{quote(names.relations.label(relation // 2))}({head}, {tail})"
+    head, tail = (end, start) if is_inverse(relation) else (start, end)
+    return f"{quote(names.relation_label(relation))}({head}, {tail})"
 
 
 def spell_rule(relation: int, steps: Sequence[int], names: Vocabulary) -> str:
     """The rule that the path of ``steps`` speaks for ``relation``. Inverses are allowed."""
-    if relation % 2:
-        relation, steps = relation ^ 1, [step ^ 1 for step in reversed(steps)]
+    if is_inverse(relation):
+        relation, steps = inverse_of(relation), [inverse_of(step) for step in reversed(steps)]
     stops = pairwise(["X", *"ABCDEFGH"[: len(steps) - 1], "Y"])
     body = (_atom(step, *ends, names) for step, ends in zip(steps, stops, strict=True))
     return f"{_atom(relation, 'X', 'Y', names)} if {' and '.join(body)}"
@@ -60,7 +61,7 @@ def best_rules(
             if relation in (None, head):
                 found.setdefault(head, []).append((confidence, [s for s in steps if s >= 0]))
     return [
-        Rule(names.relations.label(head // 2), spell_rule(head, steps, names), confidence)
+        Rule(names.relation_label(head), spell_rule(head, steps, names), confidence)
         for head in sorted(found)
         for confidence, steps in sorted(found[head], key=lambda rule: -rule[0])[:top]
     ]
@@ -75,9 +76,9 @@ def to_edge(
 ) -> Edge:
     """An edge in the direction in which facts are recorded."""
     head, relation, tail = fact
-    head, tail = (tail, head) if relation % 2 else (head, tail)
+    head, tail = (tail, head) if is_inverse(relation) else (head, tail)
     label, ids = names.entities.label, names.entities.names
-    relation_label = names.relations.label(relation // 2)
+    relation_label = names.relation_label(relation)
     return Edge(
         label(head), relation_label, label(tail), score, known, False, ids[head], ids[tail], reasons
     )
@@ -85,19 +86,23 @@ def to_edge(
 
 def path_reasons(fact: Fact, clues: Sequence[Clue], names: Vocabulary) -> tuple[Reason, ...]:
     """The ``clues`` for ``fact`` in words. Paths lead from the head as it would be recorded."""
-    return tuple(
-        Reason(
-            spell_rule(fact[1], [step for _, step, _ in clue.path], names),
-            clue.confidence,
-            tuple(to_edge(step, names) for step in clue.path[:: -1 if fact[1] % 2 else 1]),
-        )
-        for clue in clues
-    )
+    found, edge = [], to_edge(fact, names)
+    for _, confidence, path, source in clues:
+        if source:
+            text = source.describe(edge.head, edge.relation, edge.tail)
+            found.append(Reason(text, confidence, (), source.name))
+        else:
+            facts = tuple(
+                to_edge(step, names) for step in path[:: -1 if is_inverse(fact[1]) else 1]
+            )
+            rule = spell_rule(fact[1], [step for _, step, _ in path], names)
+            found.append(Reason(rule, confidence, facts))
+    return tuple(found)
 
 
 def exclusion_reason(conflict: Conflict, names: Vocabulary) -> Reason:
     """The rule against an edge in words, with the recorded fact that sets it off."""
-    start, end = ("Y", "X") if conflict.relation % 2 else ("X", "Y")
+    start, end = ("Y", "X") if is_inverse(conflict.relation) else ("X", "Y")
     denied = _atom(conflict.relation, start, end, names)
     cause = _atom(conflict.fact[1], start, end if conflict.same_pair else "A", names)
     facts = (to_edge(conflict.fact, names),)

@@ -1,12 +1,9 @@
 """SPARQL's repeated rows, which are held as a number for each row until some are returned."""
 
-from dataclasses import replace
-
 import numpy as np
 
-from qgraph.asking.answers import Answers
 from qgraph.errors import QueryError
-from qgraph.joins.limits import MAX_ROWS
+from qgraph.limits import BUDGETS
 
 _COUNTABLE = 2**53  # Up to here, a float64 tells one row from the next.
 
@@ -24,16 +21,10 @@ def window(times: np.ndarray, start: int, stop: int | None) -> np.ndarray:
     """
     stop = total(times) if stop is None else min(stop, total(times))
     start = min(start, stop)
-    if stop - start > MAX_ROWS or stop > _COUNTABLE:
+    if stop - start > BUDGETS.known_answers or stop > _COUNTABLE:
         raise QueryError(
             f"the query has too many rows to list, at {total(times):.3g}: "
             "use DISTINCT, or a smaller LIMIT and OFFSET"
         )
     ends = times.cumsum().clip(start, stop).astype(np.int64)
     return np.arange(len(times)).repeat(np.diff(ends, prepend=start))
-
-
-def repeated(answers: Answers, top: int | None) -> Answers:
-    """The first ``top`` rows, with each known answer once for each of its witnesses."""
-    times = np.array([max(answer.num_witnesses, 1) for answer in answers], float)
-    return replace(answers, answers=tuple(answers[at] for at in window(times, 0, top).tolist()))

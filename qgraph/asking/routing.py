@@ -1,35 +1,32 @@
 """From a query in any spelling to the engine that suits it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 
-import numpy as np
-
-from qgraph.asking import question, repeats, tuples
-from qgraph.asking.answers import Answers
+from qgraph.asking.answers import Answer, Answers
+from qgraph.asking.assembly import Findings, explained, listed
+from qgraph.asking.by_joins import JoinFindings
+from qgraph.asking.by_sets import SetFindings
+from qgraph.asking.filters import Filtered, find_filters, without
 from qgraph.asking.hints import hints
-from qgraph.engine.plan import Kind, Step, plan
-from qgraph.errors import QueryError
-from qgraph.joins import recorded
-from qgraph.joins.limits import Clock, Runaway
+from qgraph.asking.witnesses import WitnessWriter
+from qgraph.engine.plan import Step, StepKind, plan
+from qgraph.errors import QueryError, at_least
 from qgraph.joins.plan import Planner
-from qgraph.joins.search import Search
-from qgraph.joins.tables import WAYS
 from qgraph.kg.terms import Terms, Universe
+from qgraph.limits import BUDGETS
 from qgraph.methods.base import Method
-from qgraph.query.formula import Exists, Or, Query, Var, walk
+from qgraph.methods.search import Exact, Propagate
+from qgraph.query.formula import Query, Var
 from qgraph.query.group import Group
 from qgraph.query.resolve import Resolved, resolve
-from qgraph.query.shape import ANSWER, Encoded, encode, parse
-from qgraph.query.spelling import to_formula
+from qgraph.query.shape import ANSWER, Encoded, encode_scoped, parse
+from qgraph.query.spelling import spell_query, to_formula
 from qgraph.query.text import to_text
 
 if TYPE_CHECKING:
     from qgraph.query.batch import Queries
-
-_COUNTED = 2**22  # bindings that a query over sets of entities may spend on counting witnesses
-_ENUMERABLE = 2**16  # bindings of a query's cut variables that sets of entities get through quickly
 
 
 def read(query: Queries, terms: Terms) -> tuple[Resolved, Encoded | None]:
@@ -53,41 +50,60 @@ def ask(
     top: int | None | Literal["auto"],
     count: int,
     new: bool,
-    clock: Clock,
 ) -> Answers:
     """See :meth:`Model.ask`. ``count`` is the number of witnesses for each answer."""
+    at_least(1, top=None if top == "auto" else top)
+    if not 0 <= count <= BUDGETS.witnesses:
+        raise QueryError(f"an answer can have 0 to {BUDGETS.witnesses} witnesses, not {count}")
     resolved, graph = read(query, terms)
-    text, limit = query if isinstance(query, str) else None, resolved.query.limit
     if top == "auto":
-        top = 10 if limit is None else None
-    whole = replace(resolved, query=replace(resolved.query, limit=None)) if limit else resolved
-    graph = None if whole.form else graph or encode(whole.query)
-    if graph is None or (tuples.can_answer(method) and _needs_joins(graph, resolved)):
-        text = text or to_text(resolved.query, resolved.label, resolved.relation_label)
-        answers = tuples.ask(resolved, text, method, top, count, new, clock)
+        top = 10 if resolved.query.limit is None else None
+    filtered, graph = _route(resolved, graph, method)
+    found: Findings
+    if graph is None:
+        found = JoinFindings(resolved, filtered, method, top, count, new)
     else:
-        typed, terms = terms, terms.plain
-        top = min((n for n in (top, limit) if n), default=None)
-        repeating = resolved.query.solutions is not None
-        ways, notes = (None, []) if new and not repeating else _ways(resolved.query, terms, clock)
-        most = min(top or terms.num_entities, terms.num_entities)
-        answers = question.ask(graph, terms.vocabulary, text, method, most, count, new, ways)
-        total = repeats.total(ways) if repeating and ways is not None else answers.num_known
-        answers = replace(
-            answers, num_known=min(total, limit or total), notes=notes + answers.notes
+        if not filtered.filters and not terms.has_embedded_literals:
+            resolved = replace(resolved, universe=Universe(terms.plain, False))
+        found = SetFindings(resolved, filtered, graph, method, top, count, new)
+    answers: Sequence[Answer] = listed(found, resolved)
+    if count:
+        answers = explained(answers, found, WitnessWriter(resolved, filtered, method))
+    if not isinstance(query, str) and graph and not filtered.filters:
+        query = spell_query(graph, terms.vocabulary)
+    elif not isinstance(query, str):
+        query = to_text(resolved.query, resolved.label, resolved.relation_label)
+    notes = [*resolved.notes, *hints(resolved, found.num_known > 0), *found.notes]
+    variables = tuple(f"?{variable.name}" for variable in resolved.query.head)
+    return Answers(query, method.name, answers, found.num_known, notes, variables, found.plan)
+
+
+def _route(
+    resolved: Resolved, graph: Encoded | None, method: Method
+) -> tuple[Filtered, Encoded | None]:
+    """What the engine is to search for, and its graph if that engine is the one over sets."""
+    can_join = isinstance(method, Exact | Propagate)  # They score recorded edges at 1.
+    filters = find_filters(resolved) if isinstance(method, Propagate) else []
+    filtered = without(resolved, filters)
+    core = filtered.core
+    if core.query.limit:  # Sets can stop at a limit too.
+        core = replace(core, query=replace(core.query, limit=None))
+    if not core.form:
+        graph = graph if graph and not filters else encode_scoped(core.query)
+        if not can_join or not _needs_joins(graph, core):
+            return filtered, graph
+    if not can_join:
+        raise QueryError(
+            f"{method.name} cannot answer a query with {resolved.form}: use the method propagate, "
+            "or exact for the known answers alone"
         )
-        if typed.has_embedded_literals:
-            ids = terms.vocabulary.entities.ids
-            found = tuple(answer._replace(ids=(typed.names[ids[answer.id]],)) for answer in answers)
-            answers = replace(answers, answers=found)
-        answers = repeats.repeated(answers, top) if repeating else answers
-    notes = [*resolved.notes, *hints(resolved, terms.edges, answers.num_known > 0), *answers.notes]
-    return replace(answers, notes=notes)
+    # Joins can start from a filter that excludes something, and so spend their budget on the rest.
+    return without(resolved, [one for one in filters if one.allowed.all()]), None
 
 
 def _cuts(step: Step) -> Iterator[Step]:
     for inner in step.walk():
-        if inner.kind == Kind.CUT:
+        if inner.kind == StepKind.CUT:
             yield inner
             yield from (cut for part in (inner.cut.weight, inner.cut.body) for cut in _cuts(part))
 
@@ -105,20 +121,5 @@ def _needs_joins(graph: Encoded, resolved: Resolved) -> bool:
         return False
     planner = Planner(resolved.universe, False)
     planner.plan(resolved.query.body, (), resolved.query.head)
-    return planner.terms.num_entities ** (step.nested_cuts + 1) > _ENUMERABLE and not planner.ranges
-
-
-def _ways(query: Query, terms: Terms, clock: Clock) -> tuple[np.ndarray | None, list[str]]:
-    """Each entity's number ``[entities]`` of recorded witnesses if any can have two, and notes."""
-    formula = query.solutions or query.body
-    if not isinstance(formula, Exists) and not any(isinstance(p, Or) for p in walk(formula)):
-        return None, []
-    universe = Universe(terms, False)
-    steps = Planner(universe, False).plan(formula, (), query.head)
-    try:
-        found = Search(universe, clock, max(_COUNTED, terms.edges.size)).run(steps)
-    except Runaway:
-        if query.solutions is None:  # The answers do not depend on it.
-            return None, ["There are too many witnesses to count, so each known answer shows one."]
-        found = recorded.known(formula, query.head, universe, clock)
-    return np.bincount(found[query.head[0]], found[WAYS], terms.num_entities), []
+    bindings = planner.terms.num_entities ** (step.nested_cuts + 1)
+    return bindings > BUDGETS.quick_cut_bindings and not planner.ranges

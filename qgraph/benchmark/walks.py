@@ -8,6 +8,7 @@ from torch import Tensor
 
 from qgraph.benchmark.patterns import MARKS, PATTERNS, Structure, is_path
 from qgraph.kg.index import FactIndex
+from qgraph.kg.inverses import inverse_of
 
 
 class Walker:
@@ -76,8 +77,10 @@ class Walker:
             pair = index.pairs_by_head[first + self._below(index.head_ptr[targets + 1] - first)]
             start = index.pair_ptr[pair]
             targets = index.tails[start + self._below(index.pair_ptr[pair + 1] - start)]
-            relation = (index.pairs[pair] // index.num_entities) ^ 1
-            usable &= relation != following ^ 1  # no going straight back along the same relation
+            relation = inverse_of(index.pairs[pair] // index.num_entities)
+            usable &= relation != inverse_of(
+                following
+            )  # no going straight back along the same relation
             columns.insert(0, following := relation)
         if part[0] == "e":
             return torch.stack([targets, *columns], 1), usable

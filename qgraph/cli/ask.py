@@ -1,7 +1,7 @@
 """``qgraph ask``."""
 
-import json
 import re
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -18,7 +18,7 @@ from qgraph.cli.common import (
     parse_options,
 )
 from qgraph.errors import QGraphError
-from qgraph.joins.limits import TIMEOUT
+from qgraph.limits import TIMEOUT
 
 
 def ask(
@@ -33,10 +33,11 @@ def ask(
     explain: Annotated[bool, Option("--explain", help="Give each answer's best witness.")] = False,
     witnesses: Annotated[int, Option(help="Give this many witnesses for each answer.")] = 0,
     new: Annotated[bool, Option("--new", help="Leave out the known answers.")] = False,
+    plan: Annotated[bool, Option("--plan", help="Say what ran, and what was cut.")] = False,
     as_json: Json = False,
     as_csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
     file: Annotated[Path | None, Option(help="One query a line. Prints JSON Lines or CSV.")] = None,
-    timeout: Annotated[float, Option(help="Seconds after which joins are stopped.")] = TIMEOUT,
+    timeout: Annotated[float, Option(help="Seconds after which a query is stopped.")] = TIMEOUT,
     option: Options = None,
     device: Device = "auto",
 ) -> None:
@@ -46,20 +47,20 @@ def ask(
     one_format(as_json, as_csv)
     if top not in (None, "all") and not re.fullmatch("-?[0-9]{1,18}", top or ""):
         raise QGraphError(f"--top takes a number or 'all', not {top!r}")
+    from qgraph import methods
     from qgraph.cli import questions
 
     lines = questions.read(file) if file else [(1, query or "")]
     loaded = open_model(model, device)
     wanted = "auto" if top is None else None if top == "all" else int(top)
-    settings: dict[str, Any] = {
-        "method": method,
-        "top": wanted,
-        "explain": witnesses or explain,
-        "new": new,
-    }
-    settings |= {"timeout": timeout, "options": parse_options(option)}
+    options = parse_options(option)
+    methods.check(method, options)
+    arguments: dict[str, Any] = {"top": wanted, "explain": witnesses or explain, "new": new}
+    answer: Any = partial(loaded.ask, method=method, timeout=timeout, **arguments, **options)
     if file or as_csv:
-        questions.answer_all(loaded, lines, as_csv, settings)
+        questions.answer_all(answer, lines, as_csv, plan)
+    elif as_json:
+        print(questions.as_json(answer(query or ""), plan))
     else:
-        answers = questions.answer(loaded, query or "", settings)
-        print(json.dumps(answers.to_dict()) if as_json else answers)
+        answers = answer(query or "")
+        print(f"{answers}\n\n{answers.plan}" if plan else answers)

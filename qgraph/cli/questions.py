@@ -2,17 +2,16 @@
 
 import json
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
 from typing import Any
 
-from qgraph import methods
 from qgraph.asking.answers import FIELDS, Answers
 from qgraph.cli.common import write_csv
 from qgraph.display import printable, printable_lines
 from qgraph.errors import DataError, QueryError
-from qgraph.model import Model
 
 log = logging.getLogger(__name__)
 
@@ -34,19 +33,13 @@ def read(path: Path) -> list[tuple[int, str]]:
     return queries
 
 
-def answer(model: Model, query: str, settings: dict[str, Any]) -> Answers:
-    """``settings`` has the arguments of :meth:`Model.ask`, with the method's under ``options``."""
-    arguments = dict(settings)
-    options = arguments.pop("options")
-    methods.check(arguments["method"], options)
-    return model.ask(query, **arguments, **options)
+def as_json(answers: Answers, plan: bool) -> str:
+    more = {"plan": asdict(answers.plan)} if plan and answers.plan else {}
+    return json.dumps(answers.to_dict() | more)
 
 
 def answer_all(
-    model: Model,
-    queries: Sequence[tuple[int, str]],
-    as_csv: bool,
-    settings: dict[str, Any],
+    answer: Callable[[str], Answers], queries: Sequence[tuple[int, str]], as_csv: bool, plan: bool
 ) -> None:
     """Print the answers of every query that can be answered, and then raise if any could not."""
     failed, columns = 0, dict.fromkeys(_COLUMNS)
@@ -54,7 +47,7 @@ def answer_all(
     with SpooledTemporaryFile(2**26, "w+", encoding="ascii") as rows:
         for number, query in queries:
             try:
-                answers = answer(model, query, settings)
+                answers = answer(query)
             except QueryError as error:
                 failed += 1
                 log.error("line %d: %s", number, printable_lines(str(error)))
@@ -62,10 +55,12 @@ def answer_all(
                     print(json.dumps({"query": query, "error": str(error)}))
                 continue
             if not as_csv:
-                print(json.dumps(answers.to_dict()))
+                print(as_json(answers, plan))
                 continue
             for note in answers.notes:
                 log.warning("line %d: %s", number, printable(note))
+            if plan:
+                log.info("line %d: %s", number, answers.plan)
             for rank, record in enumerate(answers.records(), 1):
                 why = "; ".join(map(str.strip, record.get("explanation", "").split("\n")))
                 columns |= dict.fromkeys(record)

@@ -9,14 +9,12 @@ from torch import Tensor
 
 from qgraph.engine.executor import Executor
 from qgraph.engine.family import Family, concatenate, relations, select, sources, total
-from qgraph.engine.plan import Kind
+from qgraph.engine.plan import StepKind
 from qgraph.errors import QueryError
 from qgraph.kg.index import FactIndex
 from qgraph.kg.sets import Sets
+from qgraph.limits import BUDGETS
 from qgraph.tensors import spans
-
-MAX_BINDINGS = 10**8
-"""The most bindings of nested cut variables that one query may need."""
 
 BLOCK_ROWS = 2**14
 BLOCK_MEMBERS = 2**21
@@ -83,28 +81,32 @@ class Boolean(Executor[Sets]):
     def split(self, value: Sets, sizes: list[int]) -> Sequence[Sets]:
         return value.split(sizes)
 
-    def apply(self, kind: Kind, families: list[Family], operands: list[Sets]) -> Sets:
+    def apply(self, kind: StepKind, families: list[Family], operands: list[Sets]) -> Sets:
         count = total(families)
-        if kind == Kind.NOT:
+        if kind == StepKind.NOT:
             return operands[0].complement()
-        if kind == Kind.ANY:
+        if kind == StepKind.ANY:
             return self._constant(operands[0].sizes() > 0)
-        if kind == Kind.CUT:
+        if (allowed := families[0].step.allowed) is not None:
+            self._reserve(operands[0].sizes())
+            row, entity = operands[0].members()
+            return Sets.of(row[allowed[entity]], entity[allowed[entity]], count, self.width, True)
+        if kind == StepKind.CUT:
             return self.over(families, self.candidates(families))
         rows = torch.arange(count, device=self.device)
-        if kind == Kind.ALL:
+        if kind == StepKind.ALL:
             return self._constant(rows >= 0)
-        if kind == Kind.POINT:
+        if kind == StepKind.POINT:
             return Sets.of(rows, sources(families), count, self.width, ordered=True)
-        if kind == Kind.EDGE:
+        if kind == StepKind.EDGE:
             return self._follow(rows, sources(families), relations(families), ordered=True)
-        if kind == Kind.PROJECT:
+        if kind == StepKind.PROJECT:
             return self._project(operands[0], relations(families))
-        if kind == Kind.AND and (plain := [s for s in operands if not s.flipped.any()]):
+        if kind == StepKind.AND and (plain := [s for s in operands if not s.flipped.any()]):
             smallest = min(plain, key=lambda s: len(s.keys))  # looking it up spares a sort
             return reduce(Sets.within, (s for s in operands if s is not smallest), smallest)
         parts, owner = Sets.join(operands), rows.repeat(len(operands))
-        if kind == Kind.OR:
+        if kind == StepKind.OR:
             return parts.union(owner, count)
         return parts.complement().union(owner, count).complement()
 
@@ -139,10 +141,12 @@ class Boolean(Executor[Sets]):
         """Every binding of the families' cut variables that the recorded facts might allow."""
         sets = self.run([family.at(family.step.cut.candidates) for family in families])
         sizes = sets.sizes()
-        if (sizes * concatenate([family.share for family in families])).max() > MAX_BINDINGS:
+        if (
+            sizes * concatenate([family.share for family in families])
+        ).max() > BUDGETS.cut_bindings:
             raise QueryError(
-                f"the query's cycles need more than {MAX_BINDINGS:,} bindings: tie one of their "
-                "variables to an entity"
+                f"the query's cycles need more than {BUDGETS.cut_bindings:,} bindings: tie "
+                "one of their variables to an entity"
             )
         self._reserve(sizes)
         return Bindings.of(*sets.members())

@@ -5,17 +5,19 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Self
 
 import torch
 from torch import Tensor
 
 from qgraph.engine.family import Family, concatenate
-from qgraph.engine.plan import Kind, Step
+from qgraph.engine.plan import Step, StepKind
+from qgraph.limits import check_deadline
 from qgraph.nn.logic import Logic
-from qgraph.tensors import large_empty
+from qgraph.tensors import large_empty, working_rows
 
-_OPERATORS = Kind.AND, Kind.OR, Kind.NOT
+_OPERATORS = StepKind.AND, StepKind.OR, StepKind.NOT
 _WORTH_A_CALL = 2**16  # scores that take longer to copy than a call takes to make
 
 
@@ -23,7 +25,7 @@ class Executor[V](ABC):
     """Runs plans over values of type ``V``, each of which holds one row for each query."""
 
     @abstractmethod
-    def apply(self, kind: Kind, families: list[Family], operands: list[V]) -> V:
+    def apply(self, kind: StepKind, families: list[Family], operands: list[V]) -> V:
         """One step for all the queries of ``families``, given their children's values."""
 
     @abstractmethod
@@ -35,8 +37,8 @@ class Executor[V](ABC):
         """Undo :meth:`join`."""
 
     def alone(self, family: Family) -> bool:
-        """Whether a family's step is cheaper as a call of its own than joined with others."""
-        return False
+        """Whether a family's step has to be a call of its own, or is cheaper as one."""
+        return family.step.allowed is not None
 
     def run(self, families: Sequence[Family], trace: dict[Step, V] | None = None) -> V:
         """The value of each family's step, with the families' rows end to end.
@@ -53,6 +55,7 @@ class Executor[V](ABC):
             tasks += map(family.at, step.children)
         roots, values = tuple(range(len(families))), dict[int, V]()
         for (_, kind, *_), members in sorted(groups.items()):
+            check_deadline()
             places, children = zip(*members, strict=True)
             group = [tasks[place] for place in places]
             operands = [
@@ -70,12 +73,19 @@ class Executor[V](ABC):
 
 
 class Scratch:
-    """Rows that are handed out again block after block. Fresh memory costs page faults."""
+    """Rows that are handed out again block after block. Fresh memory costs page faults.
+
+    Each request has its own.
+    """
 
     def __init__(self, like: Tensor, width: int) -> None:
         self.like, self.width = like, width
         self.buffers: list[Tensor] = []
         self.used = 0
+
+    @cached_property
+    def working(self) -> Tensor:
+        return working_rows(self.width, self.like.device)
 
     def take(self, rows: int) -> Tensor:
         """Uninitialised ``[rows, width]``, valid until the enclosing :meth:`frame` ends."""
@@ -107,6 +117,12 @@ class Fuzzy(Executor[Tensor]):
     def __init__(self, logic: Logic, scratch: Scratch) -> None:
         self.logic, self.scratch = logic, scratch
 
+    def for_request(self) -> Self:
+        """A twin with its own rows to work in."""
+        twin = copy.copy(self)
+        twin.scratch = Scratch(self.scratch.like, self.scratch.width)
+        return twin
+
     def keeping(self) -> Self:
         """A twin that overwrites nothing."""
         twin = copy.copy(self)
@@ -114,22 +130,22 @@ class Fuzzy(Executor[Tensor]):
         return twin
 
     @abstractmethod
-    def atom(self, kind: Kind, families: list[Family], operands: list[Tensor]) -> Tensor:
+    def atom(self, kind: StepKind, families: list[Family], operands: list[Tensor]) -> Tensor:
         """:meth:`apply` for every kind but AND, OR and NOT."""
 
     def alone(self, family: Family) -> bool:
         """An operator works in place, whereas joining would copy its operands first."""
         large = not self.keep and family.size * self.scratch.width >= _WORTH_A_CALL
-        return large and family.step.kind in _OPERATORS
+        return super().alone(family) or (large and family.step.kind in _OPERATORS)
 
-    def apply(self, kind: Kind, families: list[Family], operands: list[Tensor]) -> Tensor:
+    def apply(self, kind: StepKind, families: list[Family], operands: list[Tensor]) -> Tensor:
         if kind not in _OPERATORS:
             return self.atom(kind, families, operands)
         result, *others = operands
         out = None if self.keep else result
-        if kind == Kind.NOT:
+        if kind == StepKind.NOT:
             return self.logic.negate(result, out)
-        combine = self.logic.conjoin if kind == Kind.AND else self.logic.disjoin
+        combine = self.logic.conjoin if kind == StepKind.AND else self.logic.disjoin
         for other in others:
             result = combine(result, other, out=out)
         return result

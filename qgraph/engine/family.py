@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from qgraph.engine.plan import Step
+from qgraph.kg.inverses import inverse_of
 from qgraph.query.group import Group
 from qgraph.query.shape import Shape
 
@@ -55,7 +56,7 @@ class Family(NamedTuple):
     def relation(self) -> Tensor:
         """``[n]``: the relation of the step's edge, in the direction that the step follows."""
         written = self.relations[:, self.step.edge]
-        return written ^ 1 if self.step.inverse else written
+        return inverse_of(written) if self.step.inverse else written
 
 
 def total(families: Sequence[Family | Group]) -> int:

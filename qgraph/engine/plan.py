@@ -5,23 +5,24 @@ One set for each variable is exact only where the query is a tree. Everywhere el
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cache, cached_property, lru_cache, partial
 from typing import NamedTuple
 
+from torch import Tensor
+
 from qgraph.errors import QueryError
+from qgraph.limits import BUDGETS
 from qgraph.query.direction import Directed
 from qgraph.query.shape import ANSWER, EdgeKind, Op, Part, Shape
-
-MAX_NESTED_CUTS = 4
 
 Nodes = frozenset[int]
 _NONE: Nodes = frozenset()
 
 
-class Kind(IntEnum):
+class StepKind(IntEnum):
     """What a step gives each entity ``e`` in the place of its target."""
 
     EDGE = 0  # the atom from the entity at ``node`` to e
@@ -36,6 +37,7 @@ class Kind(IntEnum):
     INNER = 9  # vector methods: the atom from ``node`` to ``target``, whatever e is
     SUM = 10  # vector methods: the atoms in ``terms``, scored as one vector
     RAW = 11  # the same, left as raw scores
+    WITHIN = 12  # the child's value if e is among the step's ``allowed``, and else false
 
 
 class Cut(NamedTuple):
@@ -60,9 +62,10 @@ class Step:
         negated: For a projection or a cut, whether any negation stands above it.
         cuts_above: For the same, in the bodies of how many cuts it lies.
         backwards: For a cut, plans it over its variable, once the target is bound.
+        allowed: For WITHIN, a mask ``[entities]``.
     """
 
-    kind: Kind
+    kind: StepKind
     target: int
     children: tuple[Step, ...] = ()
     node: int = -1
@@ -75,6 +78,7 @@ class Step:
     negated: bool = False
     cuts_above: int = 0
     backwards: Callable[[], Step] | None = None
+    allowed: Tensor | None = None
 
     @property
     def cut(self) -> Cut:
@@ -100,33 +104,39 @@ class Step:
     @cached_property
     def anchored(self) -> bool:
         """Whether the step's set is reached from an entity, so that a few members stand out."""
-        if self.kind == Kind.CUT:
+        if self.kind == StepKind.CUT:
             return self.cut.candidates.anchored
-        if self.kind == Kind.NOT:
+        if self.kind == StepKind.NOT:
             return self.children[0].excludes
         below = [child.anchored for child in self.children]
-        if self.kind in (Kind.AND, Kind.PROJECT):
+        if self.kind in (StepKind.AND, StepKind.PROJECT, StepKind.WITHIN):
             return any(below)
-        return all(below) if self.kind == Kind.OR else self.kind in (Kind.EDGE, Kind.POINT)
+        return (
+            all(below) if self.kind == StepKind.OR else self.kind in (StepKind.EDGE, StepKind.POINT)
+        )
 
     @cached_property
     def excludes(self) -> bool:
         """Whether the step's set is everything but one that is anchored."""
-        if self.kind == Kind.NOT:
+        if self.kind == StepKind.NOT:
             return self.children[0].anchored
         below = [child.excludes for child in self.children]
-        return all(below) if self.kind == Kind.AND else self.kind == Kind.OR and any(below)
+        return all(below) if self.kind == StepKind.AND else self.kind == StepKind.OR and any(below)
 
     @cached_property
     def wide(self) -> bool:
         """Whether a few strong bindings of the step's variable cannot stand for all of them."""
-        searches = self.kind == Kind.CUT or (self.kind == Kind.PROJECT and not self.known)
+        searches = self.kind == StepKind.CUT or (self.kind == StepKind.PROJECT and not self.known)
         return searches and (self.negated or not self.anchored)
 
     @cached_property
     def approximate(self) -> bool:
         """Whether the step or any inside it is wide or a cut, and so may miss a binding."""
-        return self.wide or self.kind == Kind.CUT or any(step.approximate for step in self.children)
+        return (
+            self.wide
+            or self.kind == StepKind.CUT
+            or any(step.approximate for step in self.children)
+        )
 
     @cached_property
     def negates(self) -> bool:
@@ -137,31 +147,36 @@ class Step:
     @cached_property
     def nested_cuts(self) -> int:
         """The longest chain of cuts, each in the body of the one before."""
-        if self.kind == Kind.CUT:
+        if self.kind == StepKind.CUT:
             return max(self.cut.weight.nested_cuts, self.cut.body.nested_cuts + 1)
         return max((child.nested_cuts for child in self.children), default=0)
 
 
-def join(kind: Kind, steps: Sequence[Step], target: int) -> Step:
+def join(kind: StepKind, steps: Sequence[Step], target: int) -> Step:
     """The AND or OR of ``steps``. An AND of nothing is true."""
     if not steps:
-        return Step(Kind.ALL, target)
+        return Step(StepKind.ALL, target)
     return steps[0] if len(steps) == 1 else Step(kind, target, tuple(steps))
 
 
 @lru_cache(maxsize=4096)
 def plan(shape: Shape, open_world: bool = False) -> Step:
-    """The plan for the answer variable.
+    """:func:`plan_within` for variables that may be any entity."""
+    return plan_within(shape, {}, open_world)
+
+
+def plan_within(shape: Shape, domains: Mapping[int, Tensor], open_world: bool = False) -> Step:
+    """The plan for the answer variable. Other nodes stay in their ``domains`` ``[entities]``.
 
     With ``open_world``, every atom under an odd number of negations counts as true, so that what
     remains true does not rest on the absence of any fact.
     """
     root = _assume_facts(shape, shape.root, False) if open_world else shape.root
-    step = _Planner(shape).conjunction(root.parts, root.bound, ANSWER)
-    if step.nested_cuts > MAX_NESTED_CUTS:
+    step = _Planner(shape, domains).conjunction(root.parts, root.bound, ANSWER)
+    if step.nested_cuts > BUDGETS.nested_cuts:
         raise QueryError(
             f"the query's cycles need {step.nested_cuts} variables enumerated together, and the "
-            f"limit is {MAX_NESTED_CUTS}"
+            f"limit is {BUDGETS.nested_cuts}"
         )
     return step
 
@@ -172,11 +187,11 @@ def operator_plan(root: Part, directed: tuple[Directed, ...], rows: bool = True)
     def convert(part: Part) -> Step:
         if part.op is None:
             source, target, inverse, _ = directed[part.edge]
-            kind = Kind.EDGE if rows and target == ANSWER else Kind.INNER
+            kind = StepKind.EDGE if rows and target == ANSWER else StepKind.INNER
             return Step(kind, target, node=source, edge=part.edge, inverse=inverse)
-        kind = Kind.OR if part.op == Op.OR else Kind.AND
+        kind = StepKind.OR if part.op == Op.OR else StepKind.AND
         step = join(kind, [convert(p) for p in part.parts], ANSWER)
-        return Step(Kind.NOT, ANSWER, (step,), parts=(part,)) if part.op == Op.NOT else step
+        return Step(StepKind.NOT, ANSWER, (step,), parts=(part,)) if part.op == Op.NOT else step
 
     return convert(root)
 
@@ -216,11 +231,21 @@ def _shared(parts: Sequence[Part], among: Nodes) -> Nodes:
     return frozenset(v for v, count in counts.items() if count > 1)
 
 
+@dataclass(frozen=True)
 class _Planner:
     """In every method, a variable that is neither ``hidden`` nor the ``target`` has a binding."""
 
-    def __init__(self, shape: Shape, negated: bool = False, cuts: int = 0) -> None:
-        self.shape, self.negated, self.cuts = shape, negated, cuts
+    shape: Shape
+    domains: Mapping[int, Tensor]
+    negated: bool = False
+    cuts: int = 0
+
+    def candidates(self, parts: Iterable[Part], hidden: Nodes, node: int) -> Step:
+        """A :meth:`conjunction` that gives the bindings of a variable other than the answer."""
+        step = self.conjunction(parts, hidden - {node}, node)
+        if node in self.domains:
+            return Step(StepKind.WITHIN, node, (step,), allowed=self.domains[node])
+        return step
 
     def conjunction(self, parts: Iterable[Part], hidden: Nodes, target: int) -> Step:
         """∃ ``hidden`` . AND(``parts``)."""
@@ -231,31 +256,33 @@ class _Planner:
                 steps.append(self.eliminate(group, beside, hidden, target))
             else:
                 steps.append(self.part(group[0], target))
-        return join(Kind.AND, steps, target)
+        return join(StepKind.AND, steps, target)
 
     def part(self, part: Part, target: int) -> Step:
         """A sub-formula in which nothing is hidden."""
         if part.op == Op.NOT:
-            child = _Planner(self.shape, True, self.cuts).conjunction(
-                part.parts, part.bound, target
-            )
-            return Step(Kind.NOT, target, (child,), parts=(part,))
+            child = replace(self, negated=True).conjunction(part.parts, part.bound, target)
+            return Step(StepKind.NOT, target, (child,), parts=(part,))
         if part.op == Op.OR:
-            return join(Kind.OR, [self.conjunction([p], _NONE, target) for p in part.parts], target)
+            return join(
+                StepKind.OR, [self.conjunction([p], _NONE, target) for p in part.parts], target
+            )
         head, tail = self.shape.head[part.edge], self.shape.tail[part.edge]
         if head == tail == target:  # a loop: bind the target, then look at that entity alone
             loops = self.is_atom(part)
-            everything = Step(Kind.ALL, target)
+            everything = Step(StepKind.ALL, target)
             domain = self.follow(part, target, everything) if loops else everything
             return self.enumerate(target, everything, domain, self.check(part), target)
         if target in (head, tail):
             return self.follow(part, target)
-        return Step(Kind.ANY, target, (self.check(part),))
+        return Step(StepKind.ANY, target, (self.check(part),))
 
     def check(self, part: Part) -> Step:
         """An edge whose ends are both bound: its value at its tail, and false elsewhere."""
         tail = self.shape.tail[part.edge]
-        return Step(Kind.AND, tail, (self.follow(part, tail), Step(Kind.POINT, tail, node=tail)))
+        return Step(
+            StepKind.AND, tail, (self.follow(part, tail), Step(StepKind.POINT, tail, node=tail))
+        )
 
     def is_atom(self, part: Part) -> bool:
         return part.op is None and self.shape.edge_kind[part.edge] != EdgeKind.DIFFERENT
@@ -267,10 +294,10 @@ class _Planner:
         """Follow an edge to ``target``, from the set ``source`` or else from a bound entity."""
         node = self.other_end(part, target)
         if not self.is_atom(part):
-            point = Step(Kind.POINT, target, node=node)
-            return Step(Kind.NOT, target, (point,), node=node, edge=part.edge)
+            point = Step(StepKind.POINT, target, node=node)
+            return Step(StepKind.NOT, target, (point,), node=node, edge=part.edge)
         return Step(
-            Kind.PROJECT if source else Kind.EDGE,
+            StepKind.PROJECT if source else StepKind.EDGE,
             target,
             (source,) if source else (),
             node=node,
@@ -287,28 +314,29 @@ class _Planner:
         bridges = [part for part in group if target in part.variables]
         if len(group) == 1 and group[0].op == Op.OR and not _shared(group[0].parts, own):
             return join(
-                Kind.OR, [self.conjunction([p], own, target) for p in group[0].parts], target
+                StepKind.OR, [self.conjunction([p], own, target) for p in group[0].parts], target
             )
         if not bridges:
-            last = max(own)
-            return Step(Kind.ANY, target, (self.conjunction(group, own - {last}, last),))
+            return Step(StepKind.ANY, target, (self.candidates(group, own, max(own)),))
         if len(bridges) == 1 and self.is_atom(bridges[0]):
             source = self.other_end(bridges[0], target)
             rest = [part for part in group if part is not bridges[0]]
-            return self.follow(bridges[0], target, self.conjunction(rest, own - {source}, source))
+            return self.follow(bridges[0], target, self.candidates(rest, own, source))
         node = self.choose_cut(group, own, target)
         upstream, downstream = self.divide(group, own - {node}, target)
-        weight = self.conjunction(upstream, own - {node}, node)
+        weight = self.candidates(upstream, own, node)
         domain = self.relax(downstream + beside, hidden | {target}, node)
-        inner = _Planner(self.shape, self.negated, self.cuts + 1)
+        inner = replace(self, cuts=self.cuts + 1)
         body = inner.conjunction(downstream, own - {node}, target)
-        backwards = cache(partial(inner.conjunction, group, own - {node}, node))
+        backwards = cache(partial(inner.candidates, group, own, node))
         return replace(self.enumerate(node, weight, domain, body, target), backwards=backwards)
 
     def enumerate(self, node: int, weight: Step, domain: Step, body: Step, target: int) -> Step:
-        candidates = join(Kind.AND, [s for s in (weight, domain) if s.kind != Kind.ALL], node)
+        candidates = join(
+            StepKind.AND, [s for s in (weight, domain) if s.kind != StepKind.ALL], node
+        )
         return Step(
-            Kind.CUT,
+            StepKind.CUT,
             target,
             node=node,
             plans=Cut(weight, candidates, body),
@@ -353,6 +381,6 @@ class _Planner:
                 steps.append(self.follow(part, node, source))
             elif part.op == Op.OR:
                 branches = [self.relax(_conjuncts([p]), unbound, node) for p in part.parts]
-                if all(branch.kind != Kind.ALL for branch in branches):
-                    steps.append(join(Kind.OR, branches, node))
-        return join(Kind.AND, steps, node)
+                if all(branch.kind != StepKind.ALL for branch in branches):
+                    steps.append(join(StepKind.OR, branches, node))
+        return join(StepKind.AND, steps, node)

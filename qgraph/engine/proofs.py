@@ -10,9 +10,11 @@ from torch import Tensor
 
 from qgraph.engine.boolean import Bindings, Boolean
 from qgraph.engine.family import Family
-from qgraph.engine.plan import Kind, Step
+from qgraph.engine.plan import Step, StepKind
 from qgraph.engine.traversal import Traversal
+from qgraph.kg.inverses import inverse_of
 from qgraph.kg.sets import Sets
+from qgraph.limits import check_deadline
 from qgraph.nn.logic import Binary, Logic
 from qgraph.tensors import rank_within
 
@@ -24,7 +26,7 @@ class Proof(NamedTuple):
     and in ``bound`` the entities at its nodes. A NOT has its best match as its part, or none.
     """
 
-    kind: Kind
+    kind: StepKind
     score: float
     parts: tuple[Proof, ...] = ()
     step: Step | None = None
@@ -37,9 +39,9 @@ Proofs = dict[int, list[Proof]]
 
 def leaves(proof: Proof, through_not: bool = True) -> Iterator[Proof]:
     """The atoms and inequalities of a proof."""
-    if proof.kind == Kind.EDGE:
+    if proof.kind == StepKind.EDGE:
         yield proof
-    elif through_not or proof.kind != Kind.NOT:
+    elif through_not or proof.kind != StepKind.NOT:
         for part in proof.parts:
             yield from leaves(part, through_not)
 
@@ -60,23 +62,24 @@ class Prover:
         self.bound = dict(enumerate(family.entities[0].tolist()))
 
     def prove(self, entities: Sequence[int], step: Step | None = None) -> Proofs:
+        check_deadline()
         step = step or self.family.step
         ids = self.family.ids.new_tensor(entities)
         scores = _at(self.trace[step], ids)[0].tolist()
         values = {e: score for e, score in zip(entities, scores, strict=True) if score > 0}
         if not values:
             return {}
-        if step.kind in (Kind.POINT, Kind.ALL):
-            return {e: [Proof(Kind.AND, 1.0)] for e in values}
-        if step.kind == Kind.EDGE or (step.kind == Kind.NOT and step.edge >= 0):
+        if step.kind in (StepKind.POINT, StepKind.ALL):
+            return {e: [Proof(StepKind.AND, 1.0)] for e in values}
+        if step.kind == StepKind.EDGE or (step.kind == StepKind.NOT and step.edge >= 0):
             source = self.bound[step.node]
             return {e: [_edge(step, source, e, score)] for e, score in values.items()}
-        if step.kind == Kind.NOT:
+        if step.kind == StepKind.NOT:
             found = self.prove(list(values), step.children[0])
             return {
                 e: [
                     Proof(
-                        Kind.NOT,
+                        StepKind.NOT,
                         s,
                         tuple(found.get(e, ())[:1]),
                         step,
@@ -85,30 +88,30 @@ class Prover:
                 ]
                 for e, s in values.items()
             }
-        if step.kind == Kind.ANY:
+        if step.kind == StepKind.ANY:
             child = self.trace[step.children[0]]
             row = (child.dense().float() if isinstance(child, Sets) else child)[0]
             best = self.prove(
                 row.topk(min(self.count, len(row))).indices.tolist(), step.children[0]
             )
             return dict.fromkeys(values, self._best([p for found in best.values() for p in found]))
-        if step.kind == Kind.PROJECT:
+        if step.kind == StepKind.PROJECT:
             return self._project(step, list(values))
-        if step.kind == Kind.CUT:
+        if step.kind == StepKind.CUT:
             return self._cut(step, values)
         result, *others = (self.prove(list(values), child) for child in step.children)
         for other in others:
             pairs = [(e, a, b) for e in result for a in result[e] for b in other.get(e, ())]
             both = self._combine(step.kind, pairs)
-            result = both if step.kind == Kind.AND else result | other | both
+            result = both if step.kind == StepKind.AND else result | other | both
         return result
 
     def _best(self, proofs: list[Proof]) -> list[Proof]:
         return sorted(proofs, key=lambda proof: -proof.score)[: self.count]
 
-    def _combine(self, kind: Kind, pairs: list[tuple[int, Proof, Proof]]) -> Proofs:
+    def _combine(self, kind: StepKind, pairs: list[tuple[int, Proof, Proof]]) -> Proofs:
         """The best AND or OR of two proofs, for each entity."""
-        operator: Binary = self.logic.conjoin if kind == Kind.AND else self.logic.disjoin
+        operator: Binary = self.logic.conjoin if kind == StepKind.AND else self.logic.disjoin
         scores = operator(*torch.tensor([(a.score, b.score) for _, a, b in pairs]).view(-1, 2).T)
         found = defaultdict(list)
         for (entity, *proofs), score in zip(pairs, scores.tolist(), strict=True):
@@ -123,7 +126,7 @@ class Prover:
         ways: list[tuple[Tensor, ...]] = []  # place in entities, source, edge's score, path's score
         floor = search.floor(values, step.known) if isinstance(search, Traversal) else 0
         if floor is not None:
-            place, source = search.index.neighbours(ids, (relation ^ 1).expand(len(ids)))
+            place, source = search.index.neighbours(ids, inverse_of(relation).expand(len(ids)))
             strength = _at(values, source)
             sent = (strength > floor)[0]
             strength = strength[0, sent]
@@ -131,7 +134,7 @@ class Prover:
         if isinstance(search, Traversal) and not step.known:
             beam = search.beam(self.family.at(step), values, search.senders(relation))[0].unique()
             tiles = search.edges.tiles((relation * search.width + beam)[:, None])
-            edges = torch.cat([search.edges.rows[slots, ids] for _, _, slots in tiles])
+            edges = torch.cat([tile.table[tile.slots, ids] for tile in tiles])
             paths = self.logic.conjoin(edges, values[0, beam, None])
             at, place = paths.nonzero(as_tuple=True)
             ways.append((place, beam[at], edges[at, place], paths[at, place]))
@@ -146,7 +149,7 @@ class Prover:
         chosen = self.ways(step, entities)
         before = self.prove(list({y for _, y, _ in chosen}), step.children[0])
         return self._combine(
-            Kind.AND,
+            StepKind.AND,
             [
                 (entities[at], proof, _edge(step, y, entities[at], score))
                 for at, y, score in chosen
@@ -178,7 +181,7 @@ class Prover:
                 after = Prover(search, one.bodies(families)[0], self.count).prove(served)
             before = weights.prove([int(y)]).get(int(y), ())
             pairs += [(e, a, b) for e in after for a in before for b in after[e]]
-        found = self._combine(Kind.AND, pairs)
+        found = self._combine(StepKind.AND, pairs)
         # A 1 that no scored binding explains came from one that followed recorded edges only.
         short = [
             e for e, v in values.items() if v == 1 and (e not in found or found[e][0].score < 1)
@@ -189,7 +192,7 @@ class Prover:
 
 
 def _edge(step: Step, source: int, target: int, score: float) -> Proof:
-    return Proof(Kind.EDGE, score, (), step, {step.node: source, step.target: target})
+    return Proof(StepKind.EDGE, score, (), step, {step.node: source, step.target: target})
 
 
 def _at(values: Tensor | Sets, entities: Tensor) -> Tensor:
@@ -204,6 +207,6 @@ def restate(step: Step, trace: dict[Step, Tensor], entity: int, bound: dict[int,
     """A vector method's ``trace`` at ``entity``, with ``bound`` standing in for its variables."""
     score = float(trace[step][0, entity])
     if not step.children:
-        return Proof(Kind.EDGE, score, (), step, bound)
+        return Proof(StepKind.EDGE, score, (), step, bound)
     parts = tuple(restate(child, trace, entity, bound) for child in step.children)
     return Proof(step.kind, score, parts, step, bound)

@@ -13,15 +13,10 @@ from itertools import islice
 import torch
 from torch import Tensor
 
-from qgraph.engine.plan import Kind
+from qgraph.engine.plan import StepKind
 from qgraph.engine.proofs import Proof, Proofs, leaves
 from qgraph.engine.refinement import Refinement
-
-LEADING = 100
-"""The answers of a long list that are reconciled. The others keep the scores of the search."""
-
-SPARE = 10
-"""The answers beyond the top that are reconciled too, as they may then enter it."""
+from qgraph.kg.inverses import inverted_if
 
 DECIDING = 3
 """The proofs that decide an answer's score. They are as many however many are to be shown."""
@@ -44,7 +39,7 @@ class Reconciliation:
 
     def scores(self, entities: list[int]) -> dict[int, float]:
         """The scores to show for those of ``entities`` that have a proof."""
-        if self.run.family.step.kind == Kind.EDGE:
+        if self.run.family.step.kind == StepKind.EDGE:
             return self._of_atom(entities)
         self.decided = self._restated(self.run.prove(entities, DECIDING))
         return {entity: proofs[0].score for entity, proofs in self.decided.items()}
@@ -90,7 +85,7 @@ class Reconciliation:
         """The edge of an atom, in the direction in which the search followed it."""
         step = leaf.step
         assert step
-        relation = self.relations[step.edge] ^ step.inverse
+        relation = inverted_if(self.relations[step.edge], step.inverse)
         return leaf.bound[step.node], relation, leaf.bound[step.target]
 
     def _rescored(self, proofs: list[Proof]) -> list[Proof]:
@@ -102,7 +97,7 @@ class Reconciliation:
         for place, proof in enumerate(proofs):
             if proof.parts:
                 alike[proof.kind, len(proof.parts)].append(place)
-            elif proof.kind == Kind.EDGE and proof.score < 1:
+            elif proof.kind == StepKind.EDGE and proof.score < 1:
                 scores[place] = self.edges[self._edge(proof)]
         for (kind, _), places in alike.items():
             table = torch.tensor([[part.score for part in operands[place]] for place in places])
@@ -113,11 +108,11 @@ class Reconciliation:
             for proof, score, own in zip(proofs, scores, operands, strict=True)
         ]
 
-    def _operate(self, kind: Kind, operands: Tensor) -> Tensor:
+    def _operate(self, kind: StepKind, operands: Tensor) -> Tensor:
         """``[n]``: the AND, OR or NOT of each row of ``operands`` ``[n, parts]``."""
-        if kind == Kind.NOT:
+        if kind == StepKind.NOT:
             return self.logic.negate(operands[:, 0])
-        operator = self.logic.conjoin if kind == Kind.AND else self.logic.disjoin
+        operator = self.logic.conjoin if kind == StepKind.AND else self.logic.disjoin
         return reduce(operator, operands.unbind(1))
 
 

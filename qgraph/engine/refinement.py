@@ -12,9 +12,10 @@ from torch import Tensor
 
 from qgraph.engine.boolean import Bindings
 from qgraph.engine.family import Family
-from qgraph.engine.plan import Kind, Step
+from qgraph.engine.plan import Step, StepKind
 from qgraph.engine.proofs import Proofs, Prover
 from qgraph.engine.traversal import Traversal
+from qgraph.kg.inverses import inverse_of
 from qgraph.tensors import largest
 
 _TAKEN = 3  # bindings for each entity: an edge may score a little differently from its other end
@@ -22,7 +23,7 @@ _SLACK = 0.5  # and so one is tried if it comes to this share of the present sco
 
 
 class Refinement:
-    """Runs a ``family`` of one query within a frame of the traversal's scratch rows.
+    """Runs a ``family`` of one query in the traversal's scratch rows.
 
     ``count`` is the number of proofs for an answer. It has no part in any score.
     """
@@ -30,7 +31,8 @@ class Refinement:
     def __init__(self, traversal: Traversal, family: Family, count: int) -> None:
         self.search, self.family, self.count = traversal.keeping(), family, count
         self.found: dict[Step, Tensor] = {}
-        self.search.found, self.start = self.found, traversal.scratch.used
+        self.search.found, self.search.tried = self.found, {}
+        self.start = traversal.scratch.used
         self.prover = Prover(self.search, family, 1)
 
     @property
@@ -64,11 +66,11 @@ class Refinement:
     def _visit(self, prover: Prover, step: Step, entities: Tensor) -> None:
         if not step.approximate or not len(entities):
             return
-        if step.kind == Kind.PROJECT:
+        if step.kind == StepKind.PROJECT:
             entities = self._project(prover, step, entities)
-        elif step.kind == Kind.CUT:
+        elif step.kind == StepKind.CUT:
             self._cut(prover, step, entities)
-        elif step.kind == Kind.ANY:
+        elif step.kind == StepKind.ANY:
             entities = largest(prover.trace[step.children[0]], self.search.k)[1][0]
         for child in step.children:
             self._visit(prover, child, entities)
@@ -88,7 +90,7 @@ class Refinement:
             if child.approximate or len(tried.unique()) < search.width:
                 for block in entities.split(search.block):
                     with search.scratch.frame():
-                        keys = (relation ^ 1) * search.width + block
+                        keys = inverse_of(relation) * search.width + block
                         edges = search.edges.gather(keys, search.scratch.take(len(block)))
                         if child.approximate:  # their values may yet rise
                             sources.append(largest(edges, _TAKEN)[1].flatten())

@@ -6,27 +6,16 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from qgraph.cache import RowCache
+from qgraph.cache import RowCache, Tile
 from qgraph.engine.boolean import Bindings, Boolean
 from qgraph.engine.executor import Fuzzy, Scratch
 from qgraph.engine.family import Family, concatenate, relations, sources, total
-from qgraph.engine.plan import Kind, Step
+from qgraph.engine.plan import Step, StepKind
 from qgraph.errors import QueryError
 from qgraph.kg.index import FactIndex
+from qgraph.limits import BUDGETS, check_deadline
 from qgraph.nn.logic import Logic
-from qgraph.tensors import largest, rank_within, spans, working_rows
-
-CUT_SCORES = 2**27
-"""A query's cuts score recorded bindings with the predictor up to this many bindings × entities."""
-
-MAX_SCORES = 2**34
-"""The same where every recorded binding has to be scored. Past it, a query is refused."""
-
-FREE_SCORES, NEGATED_SCORES = 2**28, 2**17
-"""The same for the senders of a variable tied to no entity, and of one beneath a negation."""
-
-ASKING_SCORES = 2**22
-"""Both at most, where a :class:`~qgraph.engine.refinement.Refinement` finds what is missing."""
+from qgraph.tensors import largest, rank_within, spans
 
 
 class Senders(NamedTuple):
@@ -49,9 +38,11 @@ class Traversal(Fuzzy):
 
     Attributes:
         found: Further entities for the variables of some steps, or None if nobody looks for them.
+        tried: In that search, how many entities each node has had scored, and of how many.
     """
 
     found: dict[Step, Tensor] | None = None
+    tried: dict[int, tuple[int, int]]
 
     def __init__(
         self,
@@ -65,7 +56,6 @@ class Traversal(Fuzzy):
         super().__init__(logic, Scratch(edges.rows, index.num_entities))
         self.index, self.edges, self.k, self.prune, self.block = index, edges, k, prune, block
         self.width, self.boolean = index.num_entities, Boolean(index)
-        self.buffer = working_rows(self.width, index.device)
         # Recorded edges give many entities one value. This orders those by degree, then id.
         nudge = min(2.0**-22, 2.0**-12 / self.width)
         self.preference = index.degree.argsort(stable=True).argsort() * nudge + 1
@@ -83,8 +73,8 @@ class Traversal(Fuzzy):
         step = family.step
         if self.prune is None or not step.wide:
             return self.k
-        scores = NEGATED_SCORES if step.anchored else FREE_SCORES
-        scores = scores if self.found is None else min(scores, ASKING_SCORES)
+        scores = BUDGETS.negated_scores if step.anchored else BUDGETS.free_scores
+        scores = scores if self.found is None else min(scores, BUDGETS.asking_scores)
         for _ in range(step.cuts_above):  # each binding of those may come with its own search
             scores //= self.width
         return max(self.k, scores // self.width)
@@ -103,21 +93,23 @@ class Traversal(Fuzzy):
             return torch.cat([best, self.found[family.step].expand(len(best), -1)], 1)
         return best
 
-    def atom(self, kind: Kind, families: list[Family], operands: list[Tensor]) -> Tensor:
+    def atom(self, kind: StepKind, families: list[Family], operands: list[Tensor]) -> Tensor:
         out = self.scratch.take(total(families))
         known = families[0].step.known
-        if kind == Kind.EDGE and known:
+        if kind == StepKind.EDGE and known:
             row, tail = self.index.neighbours(sources(families), relations(families))
             return out.zero_().index_put_((row, tail), out.new_ones(()))
-        if kind == Kind.EDGE:
+        if kind == StepKind.EDGE:
             return self.edges.gather(relations(families) * self.width + sources(families), out)
-        if kind == Kind.PROJECT:
+        if kind == StepKind.PROJECT:
             return self._project(families, operands[0], out)
-        if kind == Kind.POINT:
+        if (allowed := families[0].step.allowed) is not None:
+            return torch.mul(operands[0], allowed, out=out)
+        if kind == StepKind.POINT:
             return out.zero_().scatter_(1, sources(families)[:, None], 1.0)
-        if kind == Kind.ANY:
+        if kind == StepKind.ANY:
             return out.copy_(operands[0].amax(1, keepdim=True))
-        if kind == Kind.ALL:
+        if kind == StepKind.ALL:
             return out.fill_(1)
         return self._cut(families, out)
 
@@ -157,21 +149,28 @@ class Traversal(Fuzzy):
         else:
             beam = self.beam(families[0], values, senders)
             strength = values.gather(1, beam)
-            for rows, columns, slots in self.edges.tiles(relation[:, None] * self.width + beam):
-                self._send_predicted(slots, strength[rows, columns], out[rows], not columns.start)
+            self._note(families[0].step, beam.shape[1], values)
+            for tile in self.edges.tiles(relation[:, None] * self.width + beam):
+                self._send_predicted(tile, strength[tile.rows, tile.columns], out[tile.rows])
         if senders and floor is not None:
             self._send_recorded(values, floor[:, 0], senders, out)
         return out
 
-    def _send_predicted(self, slots: Tensor, strength: Tensor, out: Tensor, first: bool) -> None:
-        """Merge cached rows, sent with their ``strength`` (both ``[n, k]``), into ``out``."""
-        span = min(slots.shape[1], len(self.buffer))
-        height = len(self.buffer) // span
+    def _note(self, step: Step, tried: int, candidates: Tensor) -> None:
+        if self.found is not None:
+            self.tried[step.node] = tried, int(candidates[0].count_nonzero())
+
+    def _send_predicted(self, tile: Tile, strength: Tensor, out: Tensor) -> None:
+        """Merge a tile's cached rows, sent with their ``strength`` ``[n, k]``, into ``out``."""
+        slots, first = tile.slots, not tile.columns.start
+        span = min(slots.shape[1], len(self.scratch.working))
+        height = len(self.scratch.working) // span
         for left in range(0, slots.shape[1], span):
             columns = slots[:, left : left + span], strength[:, left : left + span, None], out
             for slot, weight, best in zip(*(x.split(height) for x in columns), strict=True):
-                work = self.buffer[: slot.numel()]
-                work = torch.index_select(self.edges.rows, 0, slot.flatten(), out=work)
+                check_deadline()
+                work = self.scratch.working[: slot.numel()]
+                work = torch.index_select(tile.table, 0, slot.flatten(), out=work)
                 work = work.view(*slot.shape, -1)
                 self.logic.conjoin(work, weight, out=work)
                 if first and not left:
@@ -196,6 +195,7 @@ class Traversal(Fuzzy):
         with self.scratch.frame():
             weight = self.run([family.at(family.step.cut.weight) for family in families])
             scored, surplus = self.choose(families, weight)
+            self._note(families[0].step, len(scored.owner) // len(weight), weight)
             out.copy_(self.boolean.over(families, surplus).dense())
             for owner, entity, values in self.branches(families, scored):
                 self.logic.conjoin(values, weight[owner, entity, None], out=values)
@@ -213,7 +213,7 @@ class Traversal(Fuzzy):
     def choose(self, families: Sequence[Family], weight: Tensor) -> tuple[Bindings, Bindings]:
         """The bindings to score with the predictor, and those that follow recorded edges only.
 
-        The first are the beam and the recorded ones, up to ``CUT_SCORES``. Following recorded edges
+        The first are the beam and the recorded ones, within a budget. Following recorded edges
         is right only where predicted ones can but add to them. Beneath a negation it would claim
         that nothing speaks against an answer, so there each binding that proves one is scored.
         """
@@ -223,7 +223,10 @@ class Traversal(Fuzzy):
         owner, entity, _ = self.boolean.candidates(families)
         place = rank_within(owner, guide[owner, entity] * self.preference[entity])
         allowance = concatenate(
-            [(CUT_SCORES / self.width / f.share) ** (1 / f.step.nested_cuts) for f in families]
+            [
+                (BUDGETS.cut_scores / self.width / f.share) ** (1 / f.step.nested_cuts)
+                for f in families
+            ]
         )
         chosen = torch.zeros_like(guide, dtype=torch.bool)
         chosen[owner, entity] = place < allowance[owner]
@@ -242,10 +245,13 @@ class Traversal(Fuzzy):
         )
         owner, entity = bindings.owner[proves], bindings.entity[proves]
         if self.found is not None:  # the others come back for the answers that are shown
-            return owner[: CUT_SCORES // self.width], entity[: CUT_SCORES // self.width]
-        if len(owner) and owner.bincount().max() * self.width > MAX_SCORES:
+            return owner[: BUDGETS.cut_scores // self.width], entity[
+                : BUDGETS.cut_scores // self.width
+            ]
+        if len(owner) and owner.bincount().max() * self.width > BUDGETS.proving_scores:
+            most = BUDGETS.proving_scores // self.width
             raise QueryError(
-                f"scoring every entity for this query takes over {MAX_SCORES // self.width:,} "
+                f"scoring every entity for this query takes over {most:,} "
                 "bindings of a variable that a negation shares: use ask, or write 'not known'"
             )
         return owner, entity

@@ -96,6 +96,12 @@ def locate(ordered: ndarray, start: int, size: int, wanted: int) -> int:
 
 
 @kernel
+def inverse_role(role: int) -> int:
+    """:func:`~qgraph.kg.inverses.inverse_of` for compiled loops."""
+    return role ^ 1
+
+
+@kernel
 def find_pair(
     marks: ndarray, shift: int, first: ndarray, role: ndarray, entity: int, relation: int
 ) -> int:

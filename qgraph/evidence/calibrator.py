@@ -1,11 +1,14 @@
 """The calibrator: an edge's log-odds as a sum of terms, over a list of sources of evidence."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from importlib.metadata import entry_points
 from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor, nn
 
+from qgraph.errors import ModelError
 from qgraph.evidence.embedding import Embedding, ProbedEmbedding, Scores, Softmax
 from qgraph.evidence.exclusions import UNIT, Exclusions
 from qgraph.evidence.facts import Facts
@@ -13,18 +16,26 @@ from qgraph.evidence.links import Links
 from qgraph.evidence.paths import Paths
 from qgraph.evidence.popularity import Popularity
 from qgraph.evidence.roles import Roles
-from qgraph.evidence.source import Given, Pairs, Source
-from qgraph.evidence.terms import Gain, Term
+from qgraph.evidence.source import SOURCES, DenseSource, Given, Pairs, Source
+from qgraph.evidence.terms import Gain, Slope, Term
+from qgraph.kg.inverses import inverse_of, is_inverse, uninverted
 
-SOURCES: dict[str, type[Source]] = {
-    source.name: source
-    for source in (Roles, Popularity, Exclusions, Embedding, ProbedEmbedding, Softmax, Links, Paths)
-}
-"""In the order of their features. A calibrator has roles, and at most one source of scores."""
+COUNTED: tuple[type[Source], ...] = Roles, Popularity, Exclusions, Links, Paths
+"""The sources that every new calibrator has, beside the predictor's scores."""
 
+_OURS = Roles, Popularity, Exclusions, Embedding, ProbedEmbedding, Softmax, Links, Paths
 _CONTEXT = 5
 _CPU_EDGES = 2**14  # whose hidden units fit its cache
 _HIDDEN = 16, 16  # twice as many gain nothing on validation facts
+
+
+def source_named(name: str) -> type[Source]:
+    """The class that a saved model names, which an installed package may also provide."""
+    for point in () if name in SOURCES else entry_points(group="qgraph.sources", name=name):
+        point.load()
+    if name not in SOURCES:
+        raise ModelError(f"the model needs the source {name!r}: import the file that defines it")
+    return SOURCES[name]
 
 
 class Tails(Protocol):
@@ -50,15 +61,15 @@ class Listed(NamedTuple):
 
 
 class Calibrator(nn.Module):
-    """``logit p(h, r, t) = slope · score + head(h, r) + tail(r, t) + Σ links + paths``.
+    """``logit p(h, r, t) = slope · score + head(h, r) + tail(r, t) + Σ pair terms``.
 
-    No network sees every edge of a row: those of the last two terms see the few that their source
-    reaches. So a whole row costs a few passes over it, and nothing needs to be cut off.
+    No network sees every edge of a row: that of a pair term sees the few that its source
+    reaches, and a dense source is only weighted. So a whole row costs a few passes over it.
 
     Unless its scores have features of the row, the formula is the same from either end of a fact.
 
     Attributes:
-        sources: By name, as in ``SOURCES``.
+        sources: By name, ours first.
         hidden: The hidden units of a plain term, and of one that can only rise.
         predicts: ``[relations]``, false for a relation that has too few facts to be predicted.
         unseen: The log of how many facts the graph lacks altogether, for each that was held out.
@@ -71,26 +82,27 @@ class Calibrator(nn.Module):
     ) -> None:
         super().__init__()
         self.hidden, sizes = hidden, (num_relations, hidden[0])
-        given = {source.name: source for source in sources}
-        self.sources = nn.ModuleDict({name: given[name] for name in SOURCES if name in given})
+        place = {kind: number for number, kind in enumerate(_OURS)}
+        ordered = sorted(sources, key=lambda source: place.get(type(source), len(place)))
+        self.sources = nn.ModuleDict({source.name: source for source in ordered})
         self.register_buffer("predicts", torch.ones(num_relations, dtype=torch.bool))
-        self.entity_features = [name for source in self for name in source.entity_features]
         row_features = self.scores.row_features if self.scores else ()
-        self.tail_term = Term(len(self.entity_features), 2, *sizes)
+        self.tail_term = Term(len(self.entity_columns), 2, *sizes)
         self.row_term = None
         if row_features:
-            self.row_term = Term(len(row_features) + len(self.entity_features), 2, *sizes)
+            self.row_term = Term(len(row_features) + len(self.entity_columns), 2, *sizes)
         self.shared = nn.Parameter(torch.zeros(2))  # the log of the slope, and a shift
         self.relations = nn.Parameter(torch.zeros(num_relations, 2))
         self.unseen = nn.Parameter(torch.zeros(()))
         self.pair_terms = nn.ModuleDict()
         for source in self:
-            if source.learned and (inputs := len(source.pair_features)):
-                self.pair_terms[source.name] = (
-                    Gain(inputs, _CONTEXT, num_relations, hidden[1])
-                    if source.rising
-                    else Term(inputs, 1, *sizes)
-                )
+            inputs = len(source.pair_features)
+            if isinstance(source, DenseSource):
+                self.pair_terms[source.name] = Slope(num_relations)
+            elif source.learned and source.rising and inputs:
+                self.pair_terms[source.name] = Gain(inputs, _CONTEXT, num_relations, hidden[1])
+            elif source.learned and inputs:
+                self.pair_terms[source.name] = Term(inputs, 1, *sizes)
         self.requires_grad_(False)
 
     @classmethod
@@ -98,10 +110,35 @@ class Calibrator(nn.Module):
         cls, names: Iterable[str], num_relations: int, hidden: tuple[int, int] = _HIDDEN
     ) -> Calibrator:
         """One over the sources with those ``names``, without the tables of a particular graph."""
-        return cls([SOURCES[name]() for name in names], num_relations, hidden)
+        return cls([source_named(name)() for name in names], num_relations, hidden)
 
     def __iter__(self) -> Iterator[Source]:
         return iter(self.sources.values())  # type: ignore[arg-type]
+
+    @cached_property
+    def entity_columns(self) -> list[str]:
+        """The columns of what :meth:`entities` gives, each as ``source: feature``."""
+        return [f"{source.name}: {name}" for source in self for name in source.entity_features]
+
+    def columns(self) -> dict[str, list[str]]:
+        """The features that the columns of each matrix of weights stand for."""
+        found = {"tail_term.first": self.entity_columns}
+        if self.scores and self.row_term:
+            found["row_term.first"] = [*self.scores.row_features, *self.entity_columns]
+        for source in self:
+            if isinstance(term := getattr(self.pair_terms, source.name, None), Term):
+                matrix = "rising" if isinstance(term, Gain) else "first"
+                found[f"pair_terms.{source.name}.{matrix}"] = list(source.pair_features)
+        return found
+
+    @property
+    def added(self) -> list[type[Source]]:
+        """The classes of the sources that a user has added."""
+        return [type(source) for source in self if type(source) not in _OURS]
+
+    @property
+    def dense(self) -> list[DenseSource]:
+        return [source for source in self if isinstance(source, DenseSource)]
 
     @property
     def scores(self) -> Scores | None:
@@ -126,19 +163,35 @@ class Calibrator(nn.Module):
         return torch.cat(parts).T
 
     def pairs(self, given: Given, heads: Tensor, relations: Tensor) -> dict[str, Pairs]:
-        return {s.name: s.pairs(given, heads, relations) for s in self if s.pair_features}
+        """What each sparse source knows of the rows of ``heads`` and ``relations`` ``[n]``."""
+        sparse = (s for s in self if s.pair_features and not isinstance(s, DenseSource))
+        return {source.name: source.pairs(given, heads, relations) for source in sparse}
+
+    def add_dense(self, given: Given, heads: Tensor, relations: Tensor, logits: Tensor) -> Tensor:
+        """Add the terms of the dense sources to the same rows' ``logits`` ``[n, entities]``."""
+        for source in self.dense:
+            rows = source.rows(given, heads, relations)
+            logits += self.pair_terms[source.name](rows, self._vector(relations)).T
+        return logits
+
+    def _vector(self, relations: Tensor) -> Tensor:
+        """Whose vector a network takes. An inverse shares it, if the formula is symmetric."""
+        return uninverted(relations) if self.symmetric else relations
+
+    def _feature(self, features: Tensor, name: str) -> Tensor:
+        return features[:, self.entity_columns.index(name)]
 
     def ruled_out(self, features: Tensor) -> Tensor:
         """``[n]``: which entities, by their ``features``, are of the wrong kind or have no fact."""
-        wrong, roles = (features[:, self.entity_features.index(n)] for n in ("wrong kind", "roles"))
+        wrong, roles = (self._feature(features, n) for n in ("roles: wrong kind", "roles: roles"))
         return (wrong > 0) | ((roles == -1) & self.symmetric)
 
     def _prior(self, features: Tensor) -> Tensor:
         """Count against an entity of another kind, even with too few held-out facts to learn."""
-        fit, lacks = (features[:, self.entity_features.index(n)] for n in ("best fit", "no edge"))
+        fit, lacks = (self._feature(features, n) for n in ("roles: best fit", "roles: no edge"))
         prior = 3 * fit.clamp(max=0) * lacks
         if "exclusions" in self.sources:
-            prior = prior - UNIT * features[:, self.entity_features.index("excluded")]
+            prior = prior - UNIT * self._feature(features, "exclusions: excluded")
         return prior
 
     def tail(self, features: Tensor, relations: Tensor) -> Tensor:
@@ -148,8 +201,8 @@ class Calibrator(nn.Module):
 
     def head(self, row_features: Tensor, features: Tensor, relations: Tensor) -> Tensor:
         """``[4, n]``: the slope and shift of ``n`` rows, and their heads' term and context."""
-        term, context = self.tail(features, relations ^ 1)
-        slope, shift = (self.shared + self.relations.index_select(0, relations & ~1)).T
+        term, context = self.tail(features, inverse_of(relations))
+        slope, shift = (self.shared + self.relations.index_select(0, uninverted(relations))).T
         if self.row_term is None:
             shift = shift + term
         else:
@@ -172,17 +225,24 @@ class Calibrator(nn.Module):
         unseen = float(self.unseen.exp()) - facts.has_held_out
         return 1 / (1 + max(unseen, 0))
 
-    def inherit(self, weights: Iterable[tuple[str, Tensor]]) -> Calibrator:
-        """Take the named ``weights`` of one with fewer features or relations. The others get 0."""
-        own = dict(self.named_parameters())
+    def inherit(
+        self, weights: Iterable[tuple[str, Tensor]], columns: Mapping[str, list[str]]
+    ) -> Calibrator:
+        """Take the named ``weights`` of one with other ``columns`` or with fewer relations.
+
+        Each feature gets the weights that were learned under its name, and a new one gets 0.
+        """
+        own, wanted = dict(self.named_parameters()), self.columns()
         for name, value in weights:
+            if name in columns:
+                value = by_name(value, columns[name], wanted[name])
             own[name].data.zero_()[tuple(map(slice, value.shape))] = value
         return self
 
     def over(self, sources: Iterable[Source], num_relations: int) -> Calibrator:
         """One with these weights over other ``sources``, and for at least as many relations."""
         other = Calibrator(sources, num_relations, self.hidden).to(self.shared.device)
-        return other.inherit(self.named_parameters())
+        return other.inherit(self.named_parameters(), self.columns())
 
     def pair_term(
         self, name: str, pairs: Pairs, score: Tensor, relations: Tensor, head: Tensor, tails: Tails
@@ -192,12 +252,12 @@ class Calibrator(nn.Module):
             value = self.sources[name].term(pairs.features)  # type: ignore[operator]
             return value if pairs.group is None else value.index_select(0, pairs.group)
         network, relation = self.pair_terms[name], relations.index_select(0, pairs.row)
-        vector = relation & ~1 if self.symmetric else relation
+        vector = self._vector(relation)
         if not isinstance(network, Gain):
             value = network(pairs.features, vector)[0]
             return value if pairs.group is None else value.index_select(0, pairs.group)
         near = torch.stack([x.index_select(0, pairs.row) for x in head[2:]])
-        far, inverse = tails.at(pairs.row, pairs.position), (relation & 1).float()
+        far, inverse = tails.at(pairs.row, pairs.position), is_inverse(relation).float()
         ends = near.lerp(far, inverse), far.lerp(near, inverse)
         context = torch.cat([*ends, score.take(pairs.position)[None]]).clamp(-30, 30).div_(4)
         size = _CPU_EDGES if context.is_cpu else max(len(vector), 1)
@@ -224,3 +284,9 @@ class Calibrator(nn.Module):
         for found, term in zip(pairs.values(), terms, strict=True):
             logits.view(-1).index_add_(0, found.position, term)
         return logits
+
+
+def by_name(matrix: Tensor, given: Sequence[str], wanted: Sequence[str]) -> Tensor:
+    """A ``matrix`` whose columns have the ``given`` names, with the ``wanted`` columns instead."""
+    columns, none = dict(zip(given, matrix.T, strict=True)), matrix.new_zeros(len(matrix))
+    return torch.stack([columns.get(name, none) for name in wanted], 1)

@@ -13,6 +13,8 @@ from qgraph.evidence.calibrator import Calibrator, Listed
 from qgraph.evidence.hidden import Hidden
 from qgraph.evidence.source import Given
 from qgraph.kg.index import with_inverses
+from qgraph.kg.inverses import inverse_of
+from qgraph.limits import check_deadline
 from qgraph.nn.predictor import predict
 
 CEILING = 0.9999
@@ -66,14 +68,15 @@ def _tail_terms(calibrator: Calibrator, given: Given, relations: Tensor, out: Te
     """
     index, sources = given.facts.index, [s for s in calibrator if s.entity_features]
     for relation, one, row in zip(relations.tolist(), relations[:, None], out, strict=True):
+        check_deadline()
         if not all(source.by_profile for source in sources):
-            features = torch.cat([s.all_entities(given, relation ^ 1).T for s in sources]).T
+            features = torch.cat([s.all_entities(given, inverse_of(relation)).T for s in sources]).T
             row.copy_(_terms(calibrator, features.split(_PIECE), one).view(-1))
             continue
         members, profile = given.facts.profiles
-        own, _ = index.heads_of(relation ^ 1)
+        own, _ = index.heads_of(inverse_of(relation))
         parts = torch.cat([members, own]).split(_PIECE)
-        pieces = (calibrator.entities(given, x, (one ^ 1).expand(len(x))) for x in parts)
+        pieces = (calibrator.entities(given, x, inverse_of(one).expand(len(x))) for x in parts)
         for found, terms in zip(_terms(calibrator, pieces, one), row.view(2, -1), strict=True):
             torch.index_select(found, 0, profile, out=terms)
             terms.index_copy_(0, own, found[len(members) :])
@@ -132,10 +135,13 @@ class LearnedEdges:
         size = min(_ROWS if out.is_cpu else len(out), self.tails.capacity)
         for start in range(0, len(heads), size):
             rows = slice(start, start + size)
-            slot = self.tails.fetch(relations[rows])
-            tails = _CachedTails(self.tails.rows.unflatten(1, (2, -1)), slot)
             pairs = calibrator.pairs(given.rows(rows), heads[rows], relations[rows])
-            self._level_off(calibrator(out[rows], relations[rows], head[:, rows], tails, pairs))
+            check_deadline()
+            with self.tails.fetch(relations[rows]) as (table, slot):
+                tails = _CachedTails(table.unflatten(1, (2, -1)), slot)
+                logits = calibrator(out[rows], relations[rows], head[:, rows], tails, pairs)
+            calibrator.add_dense(given.rows(rows), heads[rows], relations[rows], logits)
+            self._level_off(logits)
         out.index_put_(given.facts.index.neighbours(heads, relations), out.new_ones(()))
 
 

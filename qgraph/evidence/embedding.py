@@ -7,8 +7,9 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
-from qgraph.evidence.source import Given, Source
+from qgraph.evidence.source import Given, RelationSource, Source
 from qgraph.kg.index import FactIndex
+from qgraph.kg.inverses import inverse_of
 from qgraph.nn.predictor import LinkPredictor, predict
 from qgraph.tensors import block_rows
 
@@ -16,10 +17,13 @@ _EXCLUDED = -1e4
 _SAMPLED_TAILS = 16
 
 
-class Scores(Source, ABC):
-    """The one source that speaks about every edge."""
+class Scores(RelationSource, ABC):
+    """The predictor's scores. It has seen every training fact, so folds have to do without them."""
 
     row_features: ClassVar[tuple[str, ...]] = ()
+
+    def updated(self, given: Given, new: Tensor, shaken: Tensor) -> Source:
+        return super().updated(given, new, new)  # Only new vectors need a new scale.
 
     @abstractmethod
     def rows(self, given: Given, heads: Tensor, relations: Tensor, out: Tensor) -> Tensor:
@@ -106,10 +110,8 @@ class Embedding(Scores):
     def rows(self, given: Given, heads: Tensor, relations: Tensor, out: Tensor) -> Tensor:
         predictor = _tables(given)
         scorer, table = predictor.scorer, predictor.entities
-        forward, backward = (
-            predictor.query(heads, relations),
-            _reverse(predictor, heads, relations ^ 1),
-        )
+        forward = predictor.query(heads, relations)
+        backward = _reverse(predictor, heads, inverse_of(relations))
         if scorer.linear:
             query = forward.lerp_(backward, 0.5).mul_(self.scale[relations, None])
             scorer.match(query, table, out).add_(self.shift[relations, None])
@@ -122,7 +124,10 @@ class Embedding(Scores):
         predictor, (heads, relations, tails) = _tables(given), edges.T.contiguous()
         forward, backward = (
             predictor.scorer.match_pairs(predictor.query(start, way), predictor.entities[end])
-            for start, way, end in ((heads, relations, tails), (tails, relations ^ 1, heads))
+            for start, way, end in (
+                (heads, relations, tails),
+                (tails, inverse_of(relations), heads),
+            )
         )
         scores = self._rescale(forward.lerp_(backward, 0.5), relations)
         return scores, scores.new_empty(len(edges), 0)

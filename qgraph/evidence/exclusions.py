@@ -14,7 +14,7 @@ from qgraph.evidence.adjacency import Adjacency, count_hidden, find_pair
 from qgraph.evidence.facts import Facts
 from qgraph.evidence.links import list_links
 from qgraph.evidence.overlaps import expected_heads, expected_pairs
-from qgraph.evidence.source import Fact, Given, Pairs, Reasons, Source
+from qgraph.evidence.source import Fact, Given, Pairs, RelationSource, Source
 from qgraph.kg.index import with_inverses
 from qgraph.tensors import Table, add_tables, look_up, merge_tables
 
@@ -46,7 +46,7 @@ def strength(counts: Tensor) -> Tensor:
     return 3 * ((counts[:, EXPECTED] + 0.1) / (counts[:, EXCEPTIONS] + 0.1)).log()
 
 
-class Exclusions(Source):
+class Exclusions(RelationSource):
     """Relations that stay apart, although chance would often have brought them together.
 
     A head of one is never a head of the other, or they never link the same pair, or a head of one
@@ -72,15 +72,13 @@ class Exclusions(Source):
     width: Tensor
 
     @classmethod
-    def fit(cls, given: Given, linked: bool = True, parent: Source | None = None) -> Exclusions:
-        """Without ``linked``, none is about pairs. Those of a ``parent`` from another graph stay,
-        unless these facts break them.
-        """
+    def fit(cls, given: Given, parent: Exclusions | None = None) -> Exclusions:
+        """Those of a ``parent`` from another graph stay, unless these facts break them."""
         facts, index = given.facts, given.facts.index
         width = index.num_relations
         heads = _candidates(expected_heads(facts, _LEAST_EXPECTED))
-        pairs = _candidates(expected_pairs(facts, _LEAST_EXPECTED if linked else np.inf))
-        if isinstance(parent, Exclusions):
+        pairs = _candidates(expected_pairs(facts, _LEAST_EXPECTED if given.linked else np.inf))
+        if parent is not None:
             heads = add_tables(parent.heads, int(parent.width), heads, width)
             pairs = add_tables(parent.links, int(parent.width), pairs, width)
         relation, other = heads[0] // width, heads[0] % width
@@ -105,8 +103,10 @@ class Exclusions(Source):
     def links(self) -> Table:
         return self.pair_keys, self.pair_counts
 
-    def grown(self, fresh: Source, new: Tensor) -> Source:
-        assert isinstance(fresh, Exclusions)
+    def transferred(self, given: Given, share: Tensor) -> Source:
+        return self.fit(given, self)
+
+    def merged(self, fresh: Exclusions, new: Tensor) -> Source:
         heads = merge_tables(self.heads, int(self.width), fresh.heads, new)
         pairs = merge_tables(self.links, int(self.width), fresh.links, new)
         return self._of(heads, pairs, len(new))
@@ -146,9 +146,6 @@ class Exclusions(Source):
 
     def listed(self, given: Given, edges: Tensor) -> Pairs:
         return self._pairs(given, *edges.T)
-
-    def reasons(self, given: Given, edges: Tensor) -> Reasons:
-        return Reasons([], torch.empty(0, 1, device=edges.device))
 
     def conflicts(self, given: Given, edges: Tensor) -> list[Conflict | None]:
         """For each of ``edges`` ``[n, 3]``, the surest conflict with a recorded fact, if any."""

@@ -5,6 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from qgraph.kg.inverses import inverse_of
+
 
 class Hidden(NamedTuple):
     """A few edges for each row, in both directions. Each field is ``[rows, m]``, padded with -1."""
@@ -17,7 +19,7 @@ class Hidden(NamedTuple):
     def of(cls, facts: Tensor) -> Hidden:
         """From ``facts`` ``[rows, k, 3]``, which are distinct within a row or else padding."""
         heads, relations, tails = facts.unbind(2)
-        both = (heads, tails), (relations, relations ^ 1), (tails, heads)
+        both = (heads, tails), (relations, inverse_of(relations)), (tails, heads)
         return cls(*(torch.cat(pair, 1) for pair in both))
 
     def take(self, rows: Tensor | slice) -> Hidden:

@@ -9,7 +9,9 @@ from torch import Tensor
 
 from qgraph.compiled import host, kernel
 from qgraph.evidence.adjacency import Adjacency, count_hidden, locate
-from qgraph.evidence.source import Clue, Given, Pairs, Reasons, Source
+from qgraph.evidence.source import Clue, Given, Pairs, Reasons, RelationSource, Source
+from qgraph.evidence.terms import Term
+from qgraph.kg.inverses import is_inverse
 from qgraph.tensors import add_tables, find, merge_tables
 
 
@@ -28,7 +30,7 @@ class Found(NamedTuple):
     tail: ndarray
 
 
-class Links(Source):
+class Links(RelationSource):
     """Each relation that links a pair speaks for or against the others, and so does a loop.
 
     Several links of one pair count as one, which fails only if all of them do. Without tables,
@@ -49,6 +51,8 @@ class Links(Source):
 
     @classmethod
     def fit(cls, given: Given) -> Links:
+        if not given.linked:
+            return cls()
         index, (keys, counts) = given.facts.index, given.facts.shared_pairs
         confidence = counts / (index.edge_ptr.diff()[keys // index.num_relations] + 2)
         return cls(keys=keys, confidence=confidence, width=keys.new_tensor(index.num_relations))
@@ -57,30 +61,33 @@ class Links(Source):
     def linked(self) -> bool:
         return bool(self._buffers)
 
-    def grown(self, fresh: Source, new: Tensor) -> Source:
-        if not self.linked:
-            return self
-        assert isinstance(fresh, Links)
+    def start(self, term: Term) -> None:
+        """A link speaks for an edge from a confidence of a half on, by up to 9."""
+        term.first.data[0] = 0
+        term.first.data[0, self.pair_features.index("confidence")] = 6
+        term.bias.data[0], term.last.data[0, 0] = -3, 3
+
+    def merged(self, fresh: Links, new: Tensor) -> Source:
         keys, confidence = merge_tables(
             (self.keys, self.confidence), int(self.width), (fresh.keys, fresh.confidence), new
         )
         tables = {"keys": keys, "confidence": confidence, "width": fresh.width}
         return Links(**dict(self.named_buffers()) | tables)
 
-    def pooled(self, other: Source, share: Tensor) -> Source:
-        assert isinstance(other, Links)
+    def transferred(self, given: Given, share: Tensor) -> Source:
         if not self.linked:
-            return self
-        theirs = other.keys, other.confidence * share[other.keys // other.width]
-        own = self.keys, self.confidence * (1 - share[self.keys // self.width])
-        keys, confidence = add_tables(theirs, int(other.width), own, int(self.width))
-        return Links(keys=keys, confidence=confidence, width=self.width)
+            return Links()
+        fresh = self.fit(given)
+        earlier = self.keys, self.confidence * share[self.keys // self.width]
+        later = fresh.keys, fresh.confidence * (1 - share[fresh.keys // fresh.width])
+        keys, confidence = add_tables(earlier, int(self.width), later, int(fresh.width))
+        return Links(keys=keys, confidence=confidence, width=fresh.width)
 
     def rules(self) -> tuple[Tensor, Tensor, Tensor]:
         if not self.linked:
             return super().rules()
         relation, body = self.keys % self.width, self.keys // self.width
-        kept = (relation % 2 == 0) & (relation != body)
+        kept = ~is_inverse(relation) & (relation != body)
         return relation[kept], body[kept, None], self.confidence[kept]
 
     def mirrors(self, share: float) -> Tensor:

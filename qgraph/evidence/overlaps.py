@@ -5,8 +5,9 @@ import torch
 from numpy import ndarray
 
 from qgraph.compiled import host, kernel
-from qgraph.evidence.adjacency import Adjacency, find_pair
+from qgraph.evidence.adjacency import Adjacency, find_pair, inverse_role
 from qgraph.evidence.facts import Facts
+from qgraph.kg.inverses import inverse_of
 from qgraph.tensors import Table
 
 _SAMPLED = 1000  # edges of a relation, whose ends stand for those of all
@@ -37,7 +38,7 @@ def expected_pairs(facts: Facts, least: float) -> Table:
     index, graph, found = facts.index, facts.adjacency, []
     width, bounds = index.num_relations, host(index.edge_ptr)
     sizes, heads = np.diff(bounds), host(index.heads)
-    table, inverses = _rows(facts.shared_pairs, width, least), np.arange(width) ^ 1
+    table, inverses = _rows(facts.shared_pairs, width, least), inverse_of(np.arange(width))
     for other in (2 * np.flatnonzero(sizes[::2] >= least)).tolist():
         stride = -(-sizes[other] // _SAMPLED)
         edges, expected = np.arange(bounds[other], bounds[other + 1], stride), np.zeros(width)
@@ -46,7 +47,7 @@ def expected_pairs(facts: Facts, least: float) -> Table:
         _through_a_third(*table, sizes, other, expected)
         expected[other] = 0
         found.append(_entries(other * width, expected, least))
-        found.append(_entries((other + 1) * width, expected[inverses], least))
+        found.append(_entries(inverse_of(other) * width, expected[inverses], least))
     return _joined(found, index.device)
 
 
@@ -102,7 +103,7 @@ def _by_degrees(
     for edge in range(len(heads)):
         for leaving in range(first[heads[edge]], first[heads[edge] + 1]):
             relation = role[leaving]
-            entering = find_pair(marks, shift, first, role, tails[edge], relation ^ 1)
+            entering = find_pair(marks, shift, first, role, tails[edge], inverse_role(relation))
             if entering >= 0:
                 mean = np.float64(size[leaving]) * size[entering] / sizes[relation]
                 expected[relation] += 1 - np.exp(-mean)

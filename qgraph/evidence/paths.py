@@ -1,7 +1,5 @@
 """Path rules: a path of relations from h to t speaks for ``r(h, t)``."""
 
-from typing import NamedTuple
-
 import numpy as np
 import torch
 from numpy import ndarray
@@ -9,55 +7,26 @@ from torch import Tensor
 
 from qgraph.compiled import host, ids, in_parts, kernel
 from qgraph.errors import ModelError
+from qgraph.evidence import mining
 from qgraph.evidence.adjacency import Adjacency
+from qgraph.evidence.mining import Counts, reverse
 from qgraph.evidence.source import Clue, Given, Pairs, Reasons, Source
 from qgraph.evidence.walks import BACKWARD, ENTITY, FORWARD, NODE, WALKS, Trie, Walk, retrace, walk
+from qgraph.kg.inverses import inverse_of
+from qgraph.tensors import Draws
 
 BUDGET = 1024
 """The edges that a row may follow at each step of its rules."""
 
 _RULES_TRIED = 12  # as reasons for one edge
 _ROWS, _EDGES = 32, 128  # that a thread walks at a time: whole rows, or listed edges
+
+# The columns of a rule's weights. The first four are its odds, in the order of the features.
+_ODDS, FORWARD_RATE, BACKWARD_RATE, SURPRISE, CONFIDENCE, IS_SHORT = 4, *range(4, 9)
+# The columns of an edge's features, after the best of those odds.
+BEST_AHEAD, BEST_BEHIND, ANY_RULE, SUM_AHEAD, SUM_BEHIND, SUM_WALKS, RULES, SHORT = range(4, 12)
 _FEATURES = 12
 _LOG_2 = np.log(np.float32(2))
-
-
-class Counts(NamedTuple):
-    """What was seen of some rules. Each field is ``[rules]``, and a fact is a *hit*.
-
-    Attributes:
-        pairs, hits: The pairs that the path joins.
-        with_head, with_tail: Those whose head, or whose tail, has an edge of the relation.
-        forward, forward_hits, backward, backward_hits: The mass of the walks, as in a ``Walk``.
-    """
-
-    pairs: Tensor
-    hits: Tensor
-    with_head: Tensor
-    with_tail: Tensor
-    forward: Tensor
-    backward: Tensor
-    forward_hits: Tensor
-    backward_hits: Tensor
-
-    @property
-    def confidence(self) -> Tensor:
-        """The share of hits, which stays low until there are a few pairs to go by."""
-        return self.hits / (self.pairs + 2)
-
-    def rates(self) -> tuple[Tensor, Tensor]:
-        """The share of the forward and of the backward mass that ends at a hit."""
-        prior = 1 + 2 / self.pairs.clamp(min=1e-9)
-        return self.forward_hits / (self.forward * prior + 1e-20), self.backward_hits / (
-            self.backward * prior + 1e-20
-        )
-
-
-def reverse(bodies: Tensor) -> Tensor:
-    """The paths ``[n, steps]``, padded with -1, as they are walked from their other end."""
-    steps = torch.arange(bodies.shape[1], device=bodies.device)
-    place = (bodies >= 0).sum(1, keepdim=True) - 1 - steps
-    return torch.where(place >= 0, bodies.gather(1, place.clamp(min=0)) ^ 1, -1)
 
 
 class Paths(Source):
@@ -81,46 +50,74 @@ class Paths(Source):
     bodies: Tensor
     counts: Tensor
 
-    def __init__(self, **tables: Tensor) -> None:
-        super().__init__(**tables)
-        self._prepared: tuple[Trie, ndarray] | None = None
+    symmetric = True
+    _prepared: tuple[Trie, ndarray] | None = None
+    _candidates: Tensor | None = None  # those of a thorough search, which its folds count again
 
-    def grown(self, fresh: Source, new: Tensor) -> Source:
-        assert isinstance(fresh, Paths)
-        old, added = ~new[self.relation], new[fresh.relation]
-        tables = self.named_buffers()
-        return Paths(**{k: torch.cat([v[old], getattr(fresh, k)[added]]) for k, v in tables})
+    @classmethod
+    def fit(cls, given: Given) -> Paths:
+        if not given.small:
+            return cls._mined(given)
+        breadth, device = mining.affordable_breadth(given.facts.index), given.facts.index.device
+        candidates = mining.candidates(given.facts, Draws(given.seed, device), breadth=breadth)
+        found = cls._mined(given, candidates)
+        found._candidates = candidates
+        return found
+
+    @classmethod
+    def _mined(
+        cls,
+        given: Given,
+        candidates: Tensor | None = None,
+        relations: Tensor | None = None,
+        prior: Paths | None = None,
+    ) -> Paths:
+        """The best of some ``candidates``, or of those that are found for ``relations``."""
+        draws = Draws(given.seed, given.facts.index.device)
+        if candidates is None:
+            candidates = mining.candidates(given.facts, draws, relations)
+        earlier = dict(prior.named_buffers()) if prior else None
+        return cls(**mining.best_rules(given.facts, candidates, draws, earlier))
+
+    def for_fold(self, given: Given) -> Source:
+        return self._mined(given, self._candidates)
+
+    def transferred(self, given: Given, share: Tensor) -> Source:
+        return self._mined(given, prior=self)
+
+    def updated(self, given: Given, new: Tensor, shaken: Tensor) -> Source:
+        """In a dense graph, shaken relations keep their rules, which cost more and matter less."""
+        outdated = new | shaken if mining.is_sparse(given.facts.index) else new
+        if not outdated.any():
+            return self
+        fresh = self._mined(given, relations=2 * outdated[::2].nonzero()[:, 0])
+        old, tables = ~outdated[self.relation], self.named_buffers()
+        return Paths(**{k: torch.cat([v[old], getattr(fresh, k)]) for k, v in tables})
+
+    def strength(self, features: Tensor) -> Tensor:
+        return features[:, :ANY_RULE].mean(1)  # The best rules come before the sums.
 
     def rules(self) -> tuple[Tensor, Tensor, Tensor]:
         return self.relation, self.bodies, Counts(*self.counts.T).confidence
 
     def _prepare(self, given: Given) -> tuple[Trie, ndarray]:
         """The rules for both directions as a trie, and their weights ``[2 * rules, 9]``."""
-        if self._prepared is None:
-            counts, bodies, relation = (
-                Counts(*self.counts.cpu().T),
-                self.bodies.cpu(),
-                self.relation,
-            )
-            forward, backward = counts.rates()
-            ids(relation, given.facts.index.num_relations - 1)
-            ids(bodies, given.facts.index.num_relations, least=-1)
-            if not len(bodies) == len(relation) == len(forward):
-                raise ModelError("the tables of rules do not fit together")
-            trie = Trie.of(
-                torch.cat([relation, relation + 1]),
-                torch.cat([bodies, reverse(bodies)]),
-                torch.cat([forward, backward]),
-                given.facts.index.num_relations,
-            )
-            sizes = counts.pairs + 2, counts.pairs + 20, counts.with_head + 2, counts.with_tail + 2
-            shares = torch.stack([*(counts.hits / n for n in sizes), forward, backward]).clamp(
-                max=1
-            )
-            short = ((bodies >= 0).sum(1) == 2) * 1e-3
-            others = torch.stack([-(-shares[0]).log1p(), shares[0], short])
-            weights = torch.cat([shares[:4] / (1.02 - shares[:4]), shares[4:], others])
-            self._prepared = trie, host(weights.repeat(1, 2).T)
+        if self._prepared is not None:
+            return self._prepared
+        counts, bodies, relation = Counts(*self.counts.cpu().T), self.bodies.cpu(), self.relation
+        (forward, backward), relations = counts.rates(), given.facts.index.num_relations
+        ids(relation, relations - 1)
+        ids(bodies, relations, least=-1)
+        if not len(bodies) == len(relation) == len(forward):
+            raise ModelError("the tables of rules do not fit together")
+        both = (relation, inverse_of(relation)), (bodies, reverse(bodies)), (forward, backward)
+        roots, steps, rates = map(torch.cat, both)
+        cases = counts.pairs + 2, counts.pairs + 20, counts.with_head + 2, counts.with_tail + 2
+        shares = (counts.hits / torch.stack(cases)).clamp(max=1)
+        confidence, short = shares[0], ((bodies >= 0).sum(1) == 2) * 1e-3
+        others = forward.clamp(max=1), backward.clamp(max=1), -(-confidence).log1p(), confidence
+        weights = torch.stack([*(shares / (1.02 - shares)), *others, short], 1)
+        self._prepared = Trie.of(roots, steps, rates, relations), host(weights.repeat(2, 1))
         return self._prepared
 
     def _reach(self, given: Given, heads: Tensor, relations: Tensor, tails: ndarray) -> Pairs:
@@ -150,18 +147,16 @@ class Paths(Source):
         heads, relations, hidden = given.on_host(*edges.T[:2])
         most = int(trie.rules[relations].sum())
         found, sums = np.empty((most, 3), np.int64), np.empty((most, _FEATURES), np.float32)
-        paths, state = (
-            np.empty((most + 1, trie.depth, 3), np.int64),
-            Walk.empty(graph, trie, BUDGET),
-        )
+        paths = np.empty((most + 1, trie.depth, 3), np.int64)
+        state = Walk.empty(graph, trie, BUDGET)
         rows = host(edges), np.lexsort((heads, relations)), hidden
         count = _explain(graph, trie, weights, *rows, state, found, sums, paths)
         features = _features(sums[:count])
-        order = np.lexsort((-features[:, :6].sum(1), found[:count, 0]))
+        order = np.lexsort((-features[:, :ANY_RULE].sum(1), found[:count, 0]))
         edge = found[order, 0]
         tried = order[np.arange(count) - np.searchsorted(edge, edge) < _RULES_TRIED]
         edge, rule, steps = found[tried].T
-        columns = (x.tolist() for x in (edge, weights[rule, 7], paths[tried], steps))
+        columns = (x.tolist() for x in (edge, weights[rule, CONFIDENCE], paths[tried], steps))
         clues = [
             Clue(place, confidence, tuple(map(tuple, path[length - 1 :: -1])))
             for place, confidence, path, length in zip(*columns, strict=True)
@@ -184,16 +179,18 @@ def _add_rule(
     ahead, behind, walks = mass[stop, FORWARD], mass[stop, BACKWARD], mass[stop, WALKS]
     if rule >= len(weights) // 2:
         ahead, behind = behind, ahead
-    ahead, behind = ahead * weights[rule, 4], behind * weights[rule, 5]
-    for best in range(4):
+    ahead, behind = ahead * weights[rule, FORWARD_RATE], behind * weights[rule, BACKWARD_RATE]
+    for best in range(_ODDS):
         sums[at, best] = max(sums[at, best], weights[rule, best])
-    sums[at, 4], sums[at, 5] = max(sums[at, 4], ahead), max(sums[at, 5], behind)
-    sums[at, 6] += weights[rule, 6]
-    sums[at, 7] += ahead
-    sums[at, 8] += behind
-    sums[at, 9] += weights[rule, 7] * (_LOG_2 if walks == 1 else np.log(walks + np.float32(1)))
-    sums[at, 10] += np.float32(1e-3)
-    sums[at, 11] += weights[rule, 8]
+    sums[at, BEST_AHEAD] = max(sums[at, BEST_AHEAD], ahead)
+    sums[at, BEST_BEHIND] = max(sums[at, BEST_BEHIND], behind)
+    sums[at, ANY_RULE] += weights[rule, SURPRISE]
+    sums[at, SUM_AHEAD] += ahead
+    sums[at, SUM_BEHIND] += behind
+    log_walks = _LOG_2 if walks == 1 else np.log(walks + np.float32(1))
+    sums[at, SUM_WALKS] += weights[rule, CONFIDENCE] * log_walks
+    sums[at, RULES] += np.float32(1e-3)
+    sums[at, SHORT] += weights[rule, IS_SHORT]
 
 
 @kernel

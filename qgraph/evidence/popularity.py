@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from qgraph.compiled import host
-from qgraph.evidence.source import Given, Source
+from qgraph.evidence.source import Given, RelationSource
 
 
-class Popularity(Source):
+class Popularity(RelationSource):
     """It lets what is learned about one relation serve others like it, of any size.
 
     Attributes:
@@ -26,10 +26,7 @@ class Popularity(Source):
     def fit(cls, given: Given) -> Popularity:
         index = given.facts.index
         heads = index.relation_ptr.diff()
-        edges, tails = (
-            index.edge_ptr.diff(),
-            heads.view(-1, 2).flip(1).flatten(),
-        )
+        edges, tails = index.edge_ptr.diff(), heads.view(-1, 2).flip(1).flatten()
         every = torch.full_like(heads, index.num_entities)
         return cls(sizes=torch.stack([edges, heads, tails, every], 1).float().log1p())
 

@@ -1,5 +1,6 @@
 """Which of the rules that fire for an edge really raise its score, and which edges are like it."""
 
+import math
 from collections import defaultdict
 
 import torch
@@ -11,6 +12,7 @@ from qgraph.evidence.edges import ends, log_odds
 from qgraph.evidence.hidden import Hidden
 from qgraph.evidence.source import Clue, Fact, Given, Pairs
 from qgraph.kg.index import FactIndex, with_inverses
+from qgraph.kg.inverses import inverse_of
 from qgraph.tensors import rank_within, spans
 
 SHOWN = 3  # reasons for one edge
@@ -22,14 +24,13 @@ _COMPARED = 512  # recorded edges at each end
 def strongest_clues(calibrator: Calibrator, given: Given, edges: Tensor) -> list[list[Clue]]:
     """For each of the distinct ``edges`` ``[n, 3]``, the clues that do most for it.
 
-    A clue counts only if the edge really scores less without the facts of its path, by the mean of
-    its two ends.
+    A path counts only if the mean score of the edge's two ends really falls without its facts.
     """
     found = _gains(calibrator, given, edges)
     if not (clues := [clue for some in found for _, clue in some]):
         return [[] for _ in found]
     cases = [Clue(edge, 0, ()) for edge in range(len(edges))] + clues
-    steps = max(len(clue.path) for clue in clues)
+    steps = max(1, *(len(clue.path) for clue in clues))
     paths = [[*case.path, *[(-1, -1, -1)] * (steps - len(case.path))] for case in cases]
     edge, hidden = edges.new_tensor([case.edge for case in cases]), edges.new_tensor(paths)
     lacking = given._replace(hidden=Hidden.of(hidden.repeat(2, 1, 1)))
@@ -37,7 +38,13 @@ def strongest_clues(calibrator: Calibrator, given: Given, edges: Tensor) -> list
     logits = from_both_ends.double().sigmoid().view(2, -1).mean(0).logit()
     losses = iter((logits[edge] - logits)[len(edges) :].tolist())
     return [
-        _best([(gain + 2 * loss, c) for gain, c in some if (loss := next(losses)) > _LEAST_LOSS])
+        _best(
+            [
+                (gain + 2 * loss, c)
+                for gain, c in some
+                if (loss := next(losses)) > _LEAST_LOSS or c.source
+            ]
+        )
         for some in found
     ]
 
@@ -45,6 +52,10 @@ def strongest_clues(calibrator: Calibrator, given: Given, edges: Tensor) -> list
 def likely_clues(calibrator: Calibrator, given: Given, edges: Tensor) -> list[list[Clue]]:
     """The same without that check, where some facts are hidden already."""
     return list(map(_best, _gains(calibrator, given, edges)))
+
+
+def _by_gain(pair: tuple[float, Clue]) -> tuple:
+    return pair[0], pair[1].edge, pair[1].confidence, pair[1].path
 
 
 def _best(clues: list[tuple[float, Clue]]) -> list[Clue]:
@@ -68,11 +79,14 @@ def _gains(calibrator: Calibrator, given: Given, edges: Tensor) -> list[list[tup
             context = score[edge], relations[edge], head[:, edge], Listed(tail.values[:, edge])
             gains = calibrator.pair_term(source.name, Pairs(each, features, each), *context)
             taken: dict[int, set[tuple[int, ...]]] = defaultdict(set)
-            for gain, clue in sorted(zip(gains.tolist(), clues, strict=True), reverse=True):
+            for gain, clue in sorted(
+                zip(gains.tolist(), clues, strict=True), key=_by_gain, reverse=True
+            ):
                 stops, others = tuple(tail for _, _, tail in clue.path), taken[clue.edge]
                 if gain >= _LEAST_GAIN and stops not in others and len(others) < _CHECKED:
                     others.add(stops)
-                    found[clue.edge].append((gain, clue))
+                    share = 1 - math.exp(-gain) if clue.source else clue.confidence
+                    found[clue.edge].append((gain, clue._replace(confidence=share)))
     return found
 
 
@@ -83,7 +97,7 @@ def like_edges(vectors: Tensor, index: FactIndex, edges: Tensor) -> list[list[Fa
     """
     heads, relations, tails = edges.T
     kept, replaced = torch.cat([heads, tails]), torch.cat([tails, heads])
-    ways = torch.cat([relations, relations ^ 1])
+    ways = torch.cat([relations, inverse_of(relations)])
     start, size = index.edges_from(kept, ways)
     owner, at = spans(start, size.clamp(max=_COMPARED))
     others = vectors.index_select(0, index.tails[at])

@@ -9,16 +9,16 @@ from qgraph.compiled import kernel
 from qgraph.errors import ModelError
 from qgraph.evidence.adjacency import Adjacency, count_hidden
 from qgraph.evidence.facts import Facts
-from qgraph.evidence.source import Given, Source
-from qgraph.tensors import add_tables, merge_tables
+from qgraph.evidence.source import Given, RelationSource, Source, renewed
+from qgraph.tensors import Table, add_tables, merge_tables
 
 _TABLES = "keys", "counts", "heads", "share"
-_SCALE, _SHIFT = np.array([[1 / 4, 1 / 4, 1, 1, 1 / 2, 1, 1], [1, 1, 0, 0, -1, -1, 0]], "f4")[
-    ..., None
-]
+MEAN_FIT, BEST_FIT, EDGES, NO_EDGE, DEGREE, ROLES, WRONG_KIND = range(7)
+_SCALE = np.array([1 / 4, 1 / 4, 1, 1, 1 / 2, 1, 1], "f4")[:, None]
+_SHIFT = np.array([1, 1, 0, 0, -1, -1, 0], "f4")[:, None]
 
 
-class Roles(Source):
+class Roles(RelationSource):
     """An entity's *roles* are the relations that it is a head of.
 
     It suits a relation if entities that share its roles are often heads of that one too. Without
@@ -46,42 +46,31 @@ class Roles(Source):
         (keys, counts), heads = given.facts.shared_roles, index.relation_ptr.diff().float()
         return cls(keys=keys, counts=counts, heads=heads, share=heads / index.num_entities)
 
-    def grown(self, fresh: Source, new: Tensor) -> Source:
-        if not self._buffers:
-            return self
-        assert isinstance(fresh, Roles)
-        keys, counts = merge_tables(
-            (self.keys, self.counts), len(self.heads), (fresh.keys, fresh.counts), new
-        )
-        totals = Source(heads=self.heads, share=self.share).grown(
-            Source(heads=fresh.heads, share=fresh.share), new
-        )
-        return Roles(keys=keys, counts=counts, **dict(totals.named_buffers()))
+    def merged(self, fresh: Roles, new: Tensor) -> Source:
+        keys, counts = merge_tables(self.table, len(self.heads), fresh.table, new)
+        heads, share = renewed(self.heads, fresh.heads, new), renewed(self.share, fresh.share, new)
+        return Roles(keys=keys, counts=counts, heads=heads, share=share)
 
-    def pooled(self, other: Source, share: Tensor) -> Source:
-        assert isinstance(other, Roles)
-        width, theirs = len(self.heads), len(other.heads)
-        keys, counts = add_tables(
-            (other.keys, other.counts), theirs, (self.keys, self.counts), width
-        )
-        heads = self.heads + pad(other.heads, (0, width - theirs))
-        entities = sum(roles.heads.sum() / roles.share.sum() for roles in (self, other))
+    def transferred(self, given: Given, share: Tensor) -> Source:
+        fresh, earlier = self.fit(given), len(self.heads)
+        keys, counts = add_tables(self.table, earlier, fresh.table, len(fresh.heads))
+        heads = fresh.heads + pad(self.heads, (0, len(fresh.heads) - earlier))
+        entities = sum(roles.heads.sum() / roles.share.sum() for roles in (fresh, self))
         return Roles(keys=keys, counts=counts, heads=heads, share=heads / entities)
+
+    @property
+    def table(self) -> Table:
+        return self.keys, self.counts
 
     def entities(self, given: Given, entities: Tensor, relations: Tensor) -> Tensor:
         tables = (self if self._buffers else self.fit(given)).on_host
-        rows, (keys, *lengths) = (
-            given.on_host(entities, relations),
-            (len(tables[t]) for t in _TABLES),
-        )
-        if lengths != [keys, *[given.facts.index.num_relations] * 2]:
+        rows, width = given.on_host(entities, relations), given.facts.index.num_relations
+        keys, *lengths = (len(tables[name]) for name in _TABLES)
+        if lengths != [keys, width, width]:
             raise ModelError("the tables of roles do not fit the relations")
-        features, room = (
-            np.empty((7, len(entities)), "f4"),
-            np.empty((2, len(tables["heads"])), "f4"),
-        )
+        features, room = np.empty((len(_SCALE), len(entities)), "f4"), np.empty((2, width), "f4")
         _describe(given.facts.adjacency, *(tables[name] for name in _TABLES), *rows, room, features)
-        for some in (features[:3], features[4:6]):
+        for some in (features[:NO_EDGE], features[DEGREE:WRONG_KIND]):
             np.log(some, out=some)
         features *= _SCALE
         features += _SHIFT
@@ -141,10 +130,8 @@ def _describe(
                 count += size * (own == relation)
             total, best = total + votes[own], max(best, bits[own])
             roles, fitting = roles + 1, fitting + usual[own]
-        features[0, row], features[1, row] = (
-            total / max(roles, 1) + 1e-4,
-            np.int32(best).view(np.float32) + 1e-4,
-        )
-        features[2, row], features[3, row] = count + 1, count == 0
-        features[4, row], features[5, row] = degree + 1, roles + 1
-        features[6, row] = (roles > 0) & (fitting == 0) & (count == 0)
+        features[MEAN_FIT, row] = total / max(roles, 1) + 1e-4
+        features[BEST_FIT, row] = np.int32(best).view(np.float32) + 1e-4
+        features[EDGES, row], features[NO_EDGE, row] = count + 1, count == 0
+        features[DEGREE, row], features[ROLES, row] = degree + 1, roles + 1
+        features[WRONG_KIND, row] = (roles > 0) & (fitting == 0) & (count == 0)

@@ -12,6 +12,7 @@ from qgraph.evidence.paths import Paths
 from qgraph.evidence.reasons import strongest_clues
 from qgraph.evidence.source import Clue
 from qgraph.kg.index import decode, encode, with_inverses
+from qgraph.kg.inverses import inverse_of, is_inverse
 from qgraph.tensors import block_rows
 
 _LEAST_SHARED, _ROW_SHARE = 64, 256  # a whole row pays from so many edges on, plus 1 / this of it
@@ -31,7 +32,7 @@ def _turned(edges: Tensor, chosen: Tensor) -> Tensor:
 
 def as_recorded(edges: Tensor) -> Tensor:
     """``edges`` ``[n, 3]`` in the direction in which facts are recorded."""
-    return _turned(edges, edges[:, 1] % 2 == 1)
+    return _turned(edges, is_inverse(edges[:, 1]))
 
 
 def score_edges(rows: LearnedEdges, edges: Tensor, num_entities: int) -> Tensor:
@@ -64,9 +65,8 @@ class ShownEdges:
         self.index = rows.given.facts.index
         self.paths = next((source for source in self.calibrator if isinstance(source, Paths)), None)
         # Only a model of format 1 has no source of paths, whether or not it looks at links.
-        self.two_sided = self.paths is not None and (
-            len(self.paths.relation) > 0 or not self.calibrator.symmetric
-        )
+        alike = self.calibrator.symmetric and all(source.symmetric for source in self.calibrator)
+        self.two_sided = self.paths is not None and (len(self.paths.relation) > 0 or not alike)
 
     def __call__(self, edges: Tensor, near: Tensor) -> Tensor:
         """``[n]`` for ``edges`` ``[n, 3]``, whose heads' rows give them ``near`` ``[n]``.
@@ -144,5 +144,5 @@ class ShownEdges:
 
 def _backwards(clue: Clue) -> Clue:
     """The same clue for the inverse edge."""
-    steps = ((tail, relation ^ 1, head) for head, relation, tail in reversed(clue.path))
+    steps = ((tail, inverse_of(relation), head) for head, relation, tail in reversed(clue.path))
     return clue._replace(path=tuple(steps))

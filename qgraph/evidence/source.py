@@ -1,7 +1,7 @@
 """What every source of evidence offers: named features, and reasons."""
 
 from functools import cached_property
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -12,18 +12,28 @@ from qgraph.errors import ModelError
 from qgraph.evidence.adjacency import count_edges
 from qgraph.evidence.facts import Facts
 from qgraph.evidence.hidden import Hidden
-from qgraph.tensors import find
+from qgraph.kg.vocabulary import Vocabulary
+from qgraph.nn.predictor import write_rows
+from qgraph.tensors import block_rows, find
 
 Fact = tuple[int, int, int]
 """A head, a relation or an inverse, and a tail."""
 
 
 class Given(NamedTuple):
-    """What a source looks at. With ``hidden``, each row that is asked for lacks some facts."""
+    """What a source looks at. With ``hidden``, each row that is asked for lacks some facts.
+
+    The last four fields are set only where a source is fitted, updated or transferred. ``linked``
+    is as in :func:`qgraph.train`, and a ``small`` graph can afford a thorough fit.
+    """
 
     predictor: nn.Module
     facts: Facts
     hidden: Hidden | None = None
+    vocabulary: Vocabulary = Vocabulary.of([], [])
+    seed: int = 0
+    linked: bool = True
+    small: bool = False
 
     def rows(self, chosen: Tensor | slice) -> Given:
         """The same for the ``chosen`` rows alone."""
@@ -68,6 +78,11 @@ class Pairs(NamedTuple):
     position: Tensor
     group: Tensor | None = None
 
+    @classmethod
+    def of(cls, given: Given, row: Tensor, tail: Tensor, features: Tensor) -> Pairs:
+        """From each edge's ``row`` and ``tail``, both ``[edges]``, and its ``features``."""
+        return cls(row, features, row * given.facts.index.num_entities + tail)
+
     def at(self, position: Tensor) -> Pairs:
         """The evidence about the edges at the sorted ``position`` ``[m]``, as rows of one tail."""
         edge, there = find(position, self.position)
@@ -82,11 +97,13 @@ class Clue(NamedTuple):
     Attributes:
         edge: The edge's place among those that were asked about.
         path: The recorded edges from its head to its tail.
+        source: For evidence that is no path, the source that can describe it.
     """
 
     edge: int
     confidence: float
     path: tuple[Fact, ...]
+    source: Source | None = None
 
 
 class Reasons(NamedTuple):
@@ -96,10 +113,13 @@ class Reasons(NamedTuple):
     features: Tensor
 
 
-class Source(nn.Module):
-    """A kind of evidence. Its buffers are statistics of the facts that it was fitted to.
+SOURCES: dict[str, type[Source]] = {}
+"""Each class of source by its name. Defining one enters it here."""
 
-    They stay as they are when facts change, so that a change acts only near where it was made.
+
+class Source(nn.Module):
+    """A kind of evidence. Its buffers are all that it has learned, and are saved with the model.
+
     A source names its features, and implements the method for each kind that it has.
     """
 
@@ -112,6 +132,16 @@ class Source(nn.Module):
     """Whether the features of a pair can only speak for it. Such a source has no groups."""
     learned: ClassVar[bool] = True
     """Whether a network reads the features of a pair. If not, the source gives the term."""
+    symmetric: ClassVar[bool] = False
+    """Whether an edge and its inverse are sure to have the same features of pairs."""
+
+    def __init_subclass__(cls) -> None:
+        if (name := vars(cls).get("name")) is None:
+            return
+        ours = name in SOURCES and SOURCES[name].__module__.startswith(__package__)
+        if ours or not name.isidentifier() or hasattr(nn.ModuleDict(), name):
+            raise ModelError(f"a source needs a name of its own, in one word, and not {name!r}")
+        SOURCES[name] = cls
 
     def __init__(self, **tables: Tensor) -> None:
         super().__init__()
@@ -128,21 +158,31 @@ class Source(nn.Module):
         """The source for the facts that are ``given``."""
         return cls()
 
-    def grown(self, fresh: Source, new: Tensor) -> Source:
-        """This source, with what ``fresh`` knows of the relations in the mask ``new``."""
-        tables = {}
-        for name, table in fresh.named_buffers():
-            old = getattr(self, name)
-            kept = (~new[: len(old)]).nonzero()[:, 0]
-            tables[name] = table.index_copy(0, kept, old[kept])
-        return type(self)(**tables)
+    def for_fold(self, given: Given) -> Source:
+        """The source for the same entities, had only the ``given`` facts been recorded."""
+        return self.fit(given)
 
-    def pooled(self, other: Source, share: Tensor) -> Source:
-        """This source, with what ``other`` knows of the same relations in another graph.
+    def updated(self, given: Given, new: Tensor, shaken: Tensor) -> Source:
+        """The source after an update, in which entities may have come or gone.
 
-        ``share`` ``[relations]`` is the part of each one's facts that lies in that graph.
+        The masks ``[relations]`` have those that are ``new`` or mostly so, and those that a large
+        update has ``shaken``.
         """
-        return self
+        return self.fit(given)
+
+    def transferred(self, given: Given, share: Tensor) -> Source:
+        """The source for other entities under the same relations.
+
+        ``share`` ``[relations]`` is the part of each one's facts that lies in the earlier graph.
+        """
+        return self.fit(given)
+
+    def start(self, term: Any) -> None:
+        """Set the weights from which the network that reads its features of pairs is fitted."""
+
+    def strength(self, features: Tensor) -> Tensor:
+        """``[n]``: about how much pairs with ``features`` stand out, and so are worth sampling."""
+        return features.mean(1).clamp(-5, 5)
 
     def entities(self, given: Given, entities: Tensor, relations: Tensor) -> Tensor:
         """``[n, entity_features]`` of ``entities`` as heads of ``relations``, both ``[n]``."""
@@ -173,5 +213,57 @@ class Source(nn.Module):
         return torch.empty(0, dtype=torch.long), torch.empty(0, 1, dtype=torch.long), torch.empty(0)
 
     def reasons(self, given: Given, edges: Tensor) -> Reasons:
-        """The rules that fire for ``edges`` ``[n, 3]``."""
+        """What speaks for ``edges`` ``[n, 3]``. By default :meth:`describe` puts it into words."""
+        found = self.listed(given, edges).at(torch.arange(len(edges), device=edges.device))
+        return Reasons([Clue(edge, 0, (), self) for edge in found.row.tolist()], found.features)
+
+    def describe(self, head: str, relation: str, tail: str) -> str:
+        """The reason for an edge whose score this source has raised, given its labels."""
+        return f"the source {self.name} speaks for it"
+
+
+class DenseSource(Source):
+    """One that scores every tail. The calibrator learns their weight in each relation."""
+
+    pair_features = ("score",)
+
+    def scores(self, given: Given, heads: Tensor, relations: Tensor) -> Tensor:
+        """``[n, entities]`` for ``heads`` and ``relations``, both ``[n]``. 0 is no evidence."""
         raise NotImplementedError
+
+    def rows(self, given: Given, heads: Tensor, relations: Tensor) -> Tensor:
+        """The same, checked for their shape and for NaN."""
+        out = torch.empty(len(heads), given.facts.index.num_entities, device=heads.device)
+        return write_rows(self.scores(given, heads, relations), out, f"the source {self.name}")
+
+    def listed(self, given: Given, edges: Tensor) -> Pairs:
+        each, found = torch.arange(len(edges), device=edges.device), []
+        for some in each.split(block_rows(given.facts.index.num_entities, edges.device)):
+            heads, relations, tails = edges[some].T
+            found.append(self.rows(given.rows(some), heads, relations).gather(1, tails[:, None]))
+        return Pairs(each, torch.cat(found), each)
+
+
+class RelationSource(Source):
+    """One whose tables are statistics of relations.
+
+    An update leaves those of the other relations as they are, so that it acts only near where it
+    was made.
+    """
+
+    symmetric = True
+
+    def updated(self, given: Given, new: Tensor, shaken: Tensor) -> Source:
+        outdated = new | shaken
+        return self.merged(self.fit(given), outdated) if outdated.any() and self._buffers else self
+
+    def merged(self, fresh: Any, new: Tensor) -> Source:
+        """This source, with what ``fresh`` knows of the relations in the mask ``new``."""
+        tables = fresh.named_buffers()
+        return type(self)(**{name: renewed(getattr(self, name), x, new) for name, x in tables})
+
+
+def renewed(old: Tensor, fresh: Tensor, new: Tensor) -> Tensor:
+    """A table with a row for each relation: ``fresh`` for those in the mask ``new``."""
+    kept = (~new[: len(old)]).nonzero()[:, 0]
+    return fresh.index_copy(0, kept, old[kept])

@@ -39,3 +39,16 @@ class Gain(Term):
         without = self.hidden(context, relations)
         raised = torch.addmm(without, features, self.rising.abs().T)
         return (raised.sigmoid_() - without.sigmoid()) @ (4 * self.last.abs()[0])
+
+
+class Slope(nn.Module):
+    """A weight for one feature, with a correction for each relation."""
+
+    def __init__(self, num_relations: int) -> None:
+        super().__init__()
+        self.last = nn.Parameter(torch.zeros(1))
+        self.relations = nn.Parameter(torch.zeros(num_relations))
+
+    def forward(self, features: Tensor, relations: Tensor) -> Tensor:
+        """``[m, n]`` for ``features`` ``[n, m]`` and ``relations`` ``[n]``."""
+        return (self.last + self.relations).index_select(0, relations) * features.T

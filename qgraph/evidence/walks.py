@@ -8,7 +8,7 @@ from numpy import ndarray
 from torch import Tensor
 
 from qgraph.compiled import kernel
-from qgraph.evidence.adjacency import Adjacency, count_hidden, find_pair, locate
+from qgraph.evidence.adjacency import Adjacency, count_hidden, find_pair, inverse_role, locate
 from qgraph.tensors import offsets
 
 _GRADES = 96  # of priority, three to each halving
@@ -205,7 +205,7 @@ def _move(
     stops, mass, moves, slot = state.stops, state.mass, state.moves, state.slot
     tails, in_degree = graph.tails, graph.in_degree
     head, node, begin = stops[0, ENTITY], moves[low, CHILD], count
-    back, narrow = trie.relation[node] ^ 1, target >= 0 and trie.children[node] == 0
+    back, narrow = inverse_role(trie.relation[node]), target >= 0 and trie.children[node] == 0
     for move in range(low, high):
         source = np.uint32(moves[move, SOURCE])
         start, size = np.int64(moves[move, START]), np.int64(moves[move, SIZE])

@@ -72,4 +72,5 @@ def finish(kg: KnowledgeGraph, predictor: LinkPredictor, source: str, seed: int)
             "the graph has no valid split, so nothing shows how far to trust the embeddings, and "
             "the scores of propagate are rough: add facts that the embeddings were not trained on"
         )
-    return complete(kg, predictor, {"imported": source, "dim": predictor.dim, "seed": seed})
+    settings = {"imported": source, "dim": predictor.dim, "seed": seed}
+    return Model.of(complete(kg, predictor, settings))

@@ -15,6 +15,7 @@ from torch import Tensor
 from qgraph.errors import DataError
 from qgraph.kg.graph import SPLITS, KnowledgeGraph
 from qgraph.kg.index import decode, encode, with_inverses
+from qgraph.kg.inverses import is_inverse
 from qgraph.kg.values import Values
 from qgraph.kg.vocabulary import Vocabulary
 
@@ -105,7 +106,7 @@ def _read_facts(path: Path, vocabulary: Vocabulary) -> np.ndarray:
         raise DataError(f"{path} has ids beyond the counts in stats.txt")
 
     def forward(rows: Tensor) -> Tensor:
-        keys = np.sort(encode(rows[rows[:, 1] % 2 == 0], size).numpy())
+        keys = np.sort(encode(rows[~is_inverse(rows[:, 1])], size).numpy())
         return torch.from_numpy(keys).unique_consecutive()
 
     keys = forward(facts)

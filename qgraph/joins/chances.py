@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from qgraph.joins.limits import Clock
 from qgraph.kg.edges import spread
+from qgraph.limits import check_deadline
 
 
 def distributions(
-    group: np.ndarray, chances: np.ndarray, most: int, clock: Clock
+    group: np.ndarray, chances: np.ndarray, most: int
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """For each group that has events, the chance that exactly 0, 1, … of them happen.
 
@@ -23,7 +23,7 @@ def distributions(
     Yields:
         Some groups ``[n]`` and their distributions ``[n, width]``, no wider than ``most + 1``.
 
-    >>> found = distributions(np.array([0, 0, 0, 4]), np.full(4, 0.5), 2, Clock())
+    >>> found = distributions(np.array([0, 0, 0, 4]), np.full(4, 0.5), 2)
     >>> [(groups.tolist(), shares.tolist()) for groups, shares in found]
     [([4], [[0.5, 0.5]]), ([0], [[0.125, 0.375, 0.5]])]
     """
@@ -42,7 +42,7 @@ def distributions(
         right = terms[:, np.where(2 * pair + 1 < sizes[owner], first + 1, -1)]
         terms = np.zeros((2 * width - 1, len(first)))
         for power, factor in enumerate(left):
-            clock.check()
+            check_deadline()
             terms[power : power + width] += factor * right
         if len(terms) > most + 1:
             terms = np.concatenate([terms[:most], terms[most:].sum(0, keepdims=True)])

@@ -8,20 +8,22 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from qgraph.joins import tables
-from qgraph.joins.limits import MAX_ROWS, TooManyRows
-from qgraph.joins.plan import Step
+from qgraph.joins.plan import JoinStep
 from qgraph.joins.tables import SCORE, WEIGHT, Table, length, take
 from qgraph.kg.edges import among, spread
+from qgraph.limits import BUDGETS, TooManyRows, check_deadline
 from qgraph.query.formula import Atom, Closure, Var
 
 if TYPE_CHECKING:
-    from qgraph.joins.search import Search
+    from qgraph.joins.search import Joiner
 
 _ORIGIN, _ENTRY = Var("#origin"), ("entry",)
-_ROUND = 2 ** MAX_ROWS.bit_length()  # an entry is its round times this, plus its row in that round
+_ROUND = (
+    2 ** BUDGETS.known_answers.bit_length()
+)  # an entry is its round times this, plus its row in that round
 
 
-class Paths:
+class Reachable:
     """The terms that a closure's ``step`` reaches from ``origins`` ``[n]``.
 
     Attributes:
@@ -30,7 +32,7 @@ class Paths:
     """
 
     def __init__(
-        self, search: Search, step: Step, origins: np.ndarray, weights: np.ndarray
+        self, search: Joiner, step: JoinStep, origins: np.ndarray, weights: np.ndarray
     ) -> None:
         assert isinstance(step.part, Closure)
         self.search, self.step, self.closure, self.weights = search, step, step.part, weights
@@ -45,7 +47,7 @@ class Paths:
         if search.predicted or search.witnesses:
             inner = search.replace(share=0.8, witnesses=min(search.witnesses, 1), excluded=None)
             start = self.frontier(first, np.ones(len(first)), np.zeros_like(first))
-            self.relax(start, inner.replace(predicted=None, limit=MAX_ROWS))
+            self.relax(start, inner.replace(predicted=None, limit=BUDGETS.known_answers))
             if search.predicted and step.predicts:  # predict from all that recorded paths reach
                 reached = self.frontier(self.keys, self.best, self.entries)
                 self.relax(tables.stack([start, reached]), inner)
@@ -67,7 +69,7 @@ class Paths:
     def breadth_first(self, frontier: np.ndarray) -> None:
         """Breadth first over the recorded facts, with neither scores nor paths."""
         while len(frontier):
-            self.search.clock.check()
+            check_deadline()
             terms = frontier % self.width
             ends, start, size = self.moves(terms)
             if size.sum() + len(self.keys) > self.search.limit:
@@ -83,7 +85,7 @@ class Paths:
         rows = tables.table({_ORIGIN: origin, self.here: term}, len(keys))
         return rows | {SCORE: scores.copy(), WEIGHT: self.weights[origin], _ENTRY: entries.copy()}
 
-    def relax(self, frontier: Table, inner: Search) -> None:
+    def relax(self, frontier: Table, inner: Joiner) -> None:
         """Bellman-Ford: only a pair whose path has just improved is extended."""
         search, here = self.search, self.here
         while length(frontier):

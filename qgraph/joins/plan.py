@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from qgraph.kg.inverses import inverted_if
 from qgraph.kg.magnitudes import MIRRORED, holds
 from qgraph.kg.terms import Universe
 from qgraph.query.formula import (
@@ -32,7 +33,7 @@ Vars = tuple[Var, ...]
 _FEW = 512  # an atom with so few sources can have them all scored, from either end
 
 
-class Op(Enum):
+class JoinOp(Enum):
     EXPAND = auto()  # an atom
     LOOKUP = auto()  # a join with ``rows``, whose columns are ``on`` and then ``new``
     FILTER = auto()  # a comparison
@@ -45,7 +46,7 @@ class Op(Enum):
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
+class JoinStep:
     """One operation on a table of bindings.
 
     Attributes:
@@ -56,7 +57,7 @@ class Step:
         inverse: Whether an atom or a closure is followed from its tail to its head.
     """
 
-    op: Op
+    op: JoinOp
     part: Formula
     on: Vars
     new: Vars = ()
@@ -66,7 +67,7 @@ class Step:
     rows: np.ndarray | None = None
     merges: bool = False
 
-    def reading(self, variable: Var) -> Step:
+    def reading(self, variable: Var) -> JoinStep:
         """The step with ``variable`` among those that it reads, unless it binds it."""
         return self if variable in self.new else replace(self, on=(*self.on, variable))
 
@@ -83,7 +84,7 @@ class Step:
         )
 
 
-Plan = tuple[Step, ...]
+Plan = tuple[JoinStep, ...]
 
 
 def predicts(formula: Formula) -> int:
@@ -141,7 +142,7 @@ class Planner:
         self._counts |= {p.number for p in walk(formula) if isinstance(p, Count)}  # type: ignore[misc]
         self._relations |= {p.relation for p in walk(formula) if isinstance(p, Atom)}
         pending, have, keep = conjuncts(formula), dict.fromkeys(bound), dict.fromkeys(keep)
-        steps: list[Step] = []
+        steps: list[JoinStep] = []
         while pending or keep.keys() - have:
             step, used = self.next(pending, have.keys(), keep.keys())
             pending = [part for part in pending if not any(part is other for other in used)]
@@ -153,7 +154,7 @@ class Planner:
 
     def next(
         self, pending: list[Formula], have: Set[Var], keep: Set[Var]
-    ) -> tuple[Step, list[Formula]]:
+    ) -> tuple[JoinStep, list[Formula]]:
         """A step, and the parts that it settles."""
         if not pending:
             return self.scan_domain(next(v for v in keep if v not in have)), []
@@ -170,7 +171,9 @@ class Planner:
                 on = tuple(v for v in used if v in have)
                 if len(on) < min(len(have), len(used)) and not (used.keys() - have) & keep:
                     part = And(tuple(group))
-                    return Step(Op.SEMI_JOIN, part, on, plans=(self.plan(part, on, on),)), group
+                    return JoinStep(
+                        JoinOp.SEMI_JOIN, part, on, plans=(self.plan(part, on, on),)
+                    ), group
         if best is None:
             first = [p for p in pending if not self.awaits_count(p, missing[id(p)])] or pending
             best = next((part for part in first if isinstance(part, Or)), None)
@@ -193,7 +196,7 @@ class Planner:
     def unbound(term: Term, have: Set[Var]) -> bool:
         return isinstance(term, Var) and term not in have
 
-    def scan_domain(self, variable: Var, nodes: bool = False) -> Step:
+    def scan_domain(self, variable: Var, nodes: bool = False) -> JoinStep:
         """Bind a variable to each entity or relation, or to the ``nodes`` of all statements."""
         self.ranges = True
         if nodes:
@@ -202,7 +205,7 @@ class Planner:
             ids = self.terms.relation_terms
         else:
             ids = np.arange(self.terms.num_entities)
-        return Step(Op.LOOKUP, TRUE, (), (variable,), rows=ids[:, None])
+        return JoinStep(JoinOp.LOOKUP, TRUE, (), (variable,), rows=ids[:, None])
 
     def binds(self, part: Formula, have: Set[Var]) -> set[Var]:
         """The variables to which ``part`` can give their terms, given those that ``have`` some."""
@@ -261,9 +264,9 @@ class Planner:
                     few = not self.unbound(source, have)
                     size = 4.0 * self.edges.size / (self.terms.num_entities if few else 1)
                 elif isinstance(source, int):
-                    size = self.edges.degree(source, relation ^ inverse)  # type: ignore[operator]
+                    size = self.edges.degree(source, inverted_if(relation, inverse))
                 else:
-                    _, edges, spread = self.edges.statistics(relation ^ inverse)  # type: ignore[operator]
+                    _, edges, spread = self.edges.statistics(inverted_if(relation, inverse))
                     size = spread if source in have else edges
             case OneOf(_, rows):
                 size = len(rows) ** (len(used - have) / len(used)) * closed
@@ -311,33 +314,37 @@ class Planner:
             self._matching[id(part)] = found.nonzero()[0][:, None]
         return self._matching[id(part)]
 
-    def step(self, part: Formula, have: Set[Var], outside: Set[Var], keep: Set[Var]) -> Step:
+    def step(self, part: Formula, have: Set[Var], outside: Set[Var], keep: Set[Var]) -> JoinStep:
         on = tuple(variable for variable in free(part) if variable in have)
         new = tuple(variable for variable in free(part) if variable not in have)
         match part:
             case Atom():
-                return Step(Op.EXPAND, part, on, new, inverse=self.inverse(part, have, keep))
+                return JoinStep(
+                    JoinOp.EXPAND, part, on, new, inverse=self.inverse(part, have, keep)
+                )
             case OneOf(members, rows):
                 for at, member in enumerate(members):
                     same = rows[:, members.index(member)] if isinstance(member, Var) else member
                     rows = rows[rows[:, at] == same]
                 rows = rows[:, [members.index(variable) for variable in on + new]]
                 distinct = len(members) == 1 and part.kind or len(rows) < 2
-                return Step(
-                    Op.LOOKUP, part, on, new, rows=rows if distinct else np.unique(rows, axis=0)
+                return JoinStep(
+                    JoinOp.LOOKUP, part, on, new, rows=rows if distinct else np.unique(rows, axis=0)
                 )
             case Compare(op) if new:
                 rows = None if op == "is" else self.matching(part)
-                return Step(Op.COPY if op == "is" else Op.LOOKUP, part, on, new, rows=rows)
+                return JoinStep(
+                    JoinOp.COPY if op == "is" else JoinOp.LOOKUP, part, on, new, rows=rows
+                )
             case Compare() | Different():
-                return Step(Op.FILTER, part, on)
+                return JoinStep(JoinOp.FILTER, part, on)
             case Not(inside):
-                return Step(Op.ANTI_JOIN, part, on, plans=(self.plan(inside, on, on),))
+                return JoinStep(JoinOp.ANTI_JOIN, part, on, plans=(self.plan(inside, on, on),))
             case Count(counted, body, _, number):
                 on = tuple(v for v in on if v != number or v in free(body))
                 groups = tuple(v for v in new if v != number)
                 inner = self.plan(body, on, on + groups + counted)
-                return Step(Op.COUNT, part, on, new, plans=(inner,))
+                return JoinStep(JoinOp.COUNT, part, on, new, plans=(inner,))
             case Closure(ends, body):
                 inverse = self.inverse(part, have, keep)
                 if (key := (id(part), inverse)) not in self._moves:  # closures may nest
@@ -346,7 +353,7 @@ class Planner:
                         self.plan(body, (), ends),
                     )
                 plans = self._moves[key]
-                return Step(Op.CLOSURE, part, on, new, plans=plans, inverse=inverse)
+                return JoinStep(JoinOp.CLOSURE, part, on, new, plans=plans, inverse=inverse)
         assert isinstance(part, Or)
         branches, own = list(part.parts), {v for v in new if v not in outside}
         if self.scored and len(linked := components(branches, own)) > 1:
@@ -354,4 +361,4 @@ class Planner:
         shared = {v for v in own if self.scored and sum(v in free(b) for b in branches) > 1}
         new = tuple(v for v in new if v in outside or v in shared)
         plans = tuple(self.plan(branch, on, on + new) for branch in branches)
-        return Step(Op.UNION, part, on, new, plans=plans)
+        return JoinStep(JoinOp.UNION, part, on, new, plans=plans)

@@ -9,9 +9,10 @@ import torch
 from torch import Tensor
 
 from qgraph.cache import RowCache
-from qgraph.joins.limits import Clock
 from qgraph.joins.tables import group_ids, largest
-from qgraph.kg.edges import Edges, spread
+from qgraph.kg.edges import EdgeLookup, spread
+from qgraph.kg.inverses import inverse_of
+from qgraph.limits import check_deadline
 
 _PROBES = 16  # rows from the other end, which tell which entities are likely to lack an edge
 _SAMPLE = 4096
@@ -36,10 +37,8 @@ class PredictedEdges:
         missed: The highest priority of anything that a budget has cut.
     """
 
-    def __init__(
-        self, cache: RowCache, edges: Edges, relations: int, budget: int, clock: Clock
-    ) -> None:
-        self.cache, self.edges, self.width, self.clock = cache, edges, cache.width, clock
+    def __init__(self, cache: RowCache, edges: EdgeLookup, relations: int, budget: int) -> None:
+        self.cache, self.edges, self.width = cache, edges, cache.width
         self.relations, self.budget, self.missed = relations, budget, 0.0
         self.computed, self.spent = np.empty(0, np.int64), Counter[int]()
         self.priors: dict[int, np.ndarray] = {}
@@ -51,7 +50,7 @@ class PredictedEdges:
         """The rows ``[n, entities]`` of ``keys`` a few at a time, with 0 at recorded edges."""
         size, like = max(min(_BLOCK // self.width, 256), 1), self.cache.rows
         for start in range(0, len(keys), size):
-            self.clock.check()
+            check_deadline()
             some = keys[start : start + size]
             ids = torch.from_numpy(some).to(like.device)
             rows = self.cache.gather(ids, like.new_empty(len(some), self.width))
@@ -67,13 +66,13 @@ class PredictedEdges:
         if (relations != relations[0]).any():
             return np.sqrt(degree) + 0.01
         if (relation := int(relations[0])) not in self.priors:
-            tails = self.edges.sources(relation ^ 1)
+            tails = self.edges.sources(inverse_of(relation))
             tails = tails[tails < self.width]
-            sizes = self.edges.find(tails, np.full(len(tails), relation ^ 1))[1]
+            sizes = self.edges.find(tails, np.full(len(tails), inverse_of(relation)))[1]
             marks = np.linspace(0, sizes.sum(), _PROBES if len(tails) else 0)
             drawn = np.unique(tails[sizes.cumsum().searchsorted(marks)])  # as often as it has edges
             total = np.full(self.width, 1e-30)
-            for _, rows in self.blocks((relation ^ 1) * self.width + drawn):
+            for _, rows in self.blocks(inverse_of(relation) * self.width + drawn):
                 total += rows.sqrt().sum(0).cpu().numpy()
             self.priors[relation] = total / total.max()
         return self.priors[relation][sources] * (1 + degree) ** 0.25 * self.edges.degrees[sources]

@@ -5,26 +5,22 @@ that, a wide one follows, which ignores whatever lies below. The top answers are
 with their variables bound, which leaves little to cut.
 """
 
+from functools import cached_property
+
 import numpy as np
 
 from qgraph.cache import RowCache
 from qgraph.joins import tables
 from qgraph.joins.details import Details
-from qgraph.joins.limits import Clock
 from qgraph.joins.plan import Plan, Planner
 from qgraph.joins.predicted import PredictedEdges
 from qgraph.joins.recorded import is_monotone
-from qgraph.joins.search import Search, hashed
+from qgraph.joins.search import Joiner, hashed
 from qgraph.joins.tables import SCORE, Table, length, take
+from qgraph.limits import BUDGETS
 from qgraph.nn.logic import Logic
 from qgraph.query.formula import Atom, Closure, Count, Or, free, walk
 from qgraph.query.resolve import Resolved
-
-NARROW_ROWS, NARROW_TABLE = 64, 2**15
-"""Rows of scores for each atom, and bindings in each table, at the default ``k``."""
-
-WIDE_SCORES, WIDE_TABLE = 2**26, 2**18
-"""Scores (rows × entities) for a whole query, and bindings in each table, at the default ``k``."""
 
 _ROW_OVERHEAD = 2**13  # a row costs as much as so many more entities
 _LEAST_ROWS = 8
@@ -40,26 +36,22 @@ class Ranking:
         witnesses: How many to keep for each answer.
 
     Attributes:
-        exhaustive: Whether nothing that was passed over could have changed a result so far.
+        cuts: In words, whatever was passed over so far and could have changed a result.
     """
 
     def __init__(
         self,
         resolved: Resolved,
-        clock: Clock,
         cache: RowCache | None,
         logic: Logic,
         width: float,
         witnesses: int,
     ) -> None:
-        self.universe, self.body, self.head = (
-            resolved.universe,
-            resolved.query.body,
-            resolved.query.head,
-        )
-        self.clock, self.cache, self.logic, self.witnesses = clock, cache, logic, witnesses
+        self.universe = resolved.universe
+        self.body, self.head = resolved.query.body, resolved.query.head
+        self.cache, self.logic, self.witnesses = cache, logic, witnesses
         self.details = Details()
-        self.planner, self.exhaustive = Planner(self.universe, True), True
+        self.planner, self.cuts = Planner(self.universe, True), list[str]()
         self.bound = self.planner.plan(self.body, self.head, self.head)
         self.monotone, kinds = is_monotone(self.body), set(map(type, walk(self.body)))
         self.additive = bool(kinds & {Or, Count}) or not self.monotone
@@ -67,11 +59,20 @@ class Ranking:
         self.entities = self.universe.terms.num_entities
         atoms = (part for part in walk(self.body) if isinstance(part, Atom) and not part.known)
         between = [atom for atom in atoms if len(free(atom)) > 1]  # the others need one row each
-        rows = WIDE_SCORES / (self.entities + _ROW_OVERHEAD) / max(len(between), 1)
-        rows, limit = max(rows, _LEAST_ROWS) * width, WIDE_TABLE * width
-        few = min(NARROW_ROWS * width, max(rows / 8, _LEAST_ROWS * width))
-        self.narrow = max(int(few), 1), max(int(NARROW_TABLE * width), self.entities)
+        rows = BUDGETS.wide_scores / (self.entities + _ROW_OVERHEAD) / max(len(between), 1)
+        rows, limit = max(rows, _LEAST_ROWS) * width, BUDGETS.wide_bindings * width
+        few = min(BUDGETS.narrow_rows * width, max(rows / 8, _LEAST_ROWS * width))
+        self.narrow = max(int(few), 1), max(int(BUDGETS.narrow_bindings * width), self.entities)
         self.wide = max(int(rows), 1), max(int(limit), 2 * self.entities)
+
+    @cached_property
+    def unbound(self) -> Plan:
+        """The plan that finds the answers, where ``bound`` scores some that are given."""
+        return self.planner.plan(self.body, (), self.head)
+
+    def _note_cut(self, rows: int, missed: float) -> None:
+        dropped = f"bindings that could have scored up to {min(missed, 1):.2g} were dropped"
+        self.cuts.append(f"with at most {rows:,} rows of scores for each atom, {dropped}")
 
     def search(
         self,
@@ -84,16 +85,12 @@ class Ranking:
     ) -> tuple[Table, float]:
         """The result, and the highest priority of what was cut."""
         terms, predicted = self.universe.terms, None
-        search = Search(
-            self.universe,
-            self.clock,
-            logic=self.logic,
-            witnesses=self.witnesses,
-            details=self.details,
+        search = Joiner(
+            self.universe, logic=self.logic, witnesses=self.witnesses, details=self.details
         )
         if self.cache:
             predicted = PredictedEdges(
-                self.cache, terms.edges, terms.vocabulary.num_relations, rows, self.clock
+                self.cache, terms.edges, terms.vocabulary.num_relations, rows
             )
             search = search.replace(predicted=predicted, limit=limit, threshold=threshold)
         if known is not None and self.head:
@@ -155,18 +152,19 @@ class Ranking:
         if top is None or length(known) <= top + 8:
             return self.scored(known)
         if length(known) > (most := max(limit // 16, top)):
-            known, self.exhaustive = take(known, slice(most)), False
+            self.cuts.append(f"{most:,} of {length(known):,} known answers were scored")
+            known = take(known, slice(most))
         found, missed = self.search(
             self.bound, tables.table({v: known[v] for v in self.head}, length(known)), rows, limit
         )
         if missed:
-            self.exhaustive = False
+            self._note_cut(rows, missed)
             return self.rescored(found, top)
         return found
 
     def best(self, top: int | None, known: Table) -> Table:
         """Rows for some answers that are not ``known``, among which are the ``top``."""
-        plan, (rows, limit) = self.planner.plan(self.body, (), self.head), self.wide
+        plan, (rows, limit) = self.unbound, self.wide
 
         def attempt(rows: int, limit: int, threshold: float) -> tuple[Table, float]:
             found, missed = self.search(plan, None, rows, limit, threshold * 0.99, known)
@@ -184,7 +182,8 @@ class Ranking:
             return first
         second, missed = attempt(rows, max(limit, 4 * top) if top else 8 * limit, threshold)
         complete = missed <= threshold * (0.01 if self.additive else 1)
-        self.exhaustive &= complete
+        if not complete:
+            self._note_cut(rows, missed)
         exact = complete and not (self.additive and threshold)
         found = self.better_of(first, second)
         return found if exact or not self.rescores else self.rescored(found, top)

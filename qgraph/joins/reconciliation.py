@@ -16,8 +16,10 @@ from qgraph.joins import tables
 from qgraph.joins.details import LISTED, by_group
 from qgraph.joins.plan import conjuncts, predicts
 from qgraph.joins.ranking import Ranking
-from qgraph.joins.search import Search, chance_of_count
+from qgraph.joins.search import Joiner, chance_of_count
 from qgraph.joins.tables import SCORE, Table, length, take
+from qgraph.kg.inverses import uninverted
+from qgraph.limits import check_deadline
 from qgraph.query.formula import (
     And,
     Atom,
@@ -101,7 +103,7 @@ class ReconciledRanking(Ranking):
     def _show(self, atoms: list[Atom], rows: Table) -> None:
         """Replace the scores of the predicted edges of ``atoms`` in ``rows``, all in one call."""
         assert self.cache
-        self.clock.check()
+        check_deadline()
         scores = np.stack([rows[id(atom), SCORE] for atom in atoms])
         if (predicted := (scores > 0) & (scores < 1)).any():
             edges = np.stack([_walked(atom, rows) for atom in atoms])[predicted]
@@ -118,7 +120,7 @@ class ReconciledRanking(Ranking):
             operator = self.logic.disjoin if either else self.logic.conjoin
             neutral = np.full(length(rows), 0.0 if either else 1.0)
             operands = [self._rescore(operand, rows) for operand in parts]
-            return reduce(lambda a, b: Search.combine(operator, a, b), operands, neutral)
+            return reduce(lambda a, b: Joiner.combine(operator, a, b), operands, neutral)
         # A part scores 0 in the rows whose witness takes another branch.
         scores = rows.get((id(part), SCORE), np.zeros(length(rows))).copy()
         if not predicts(part) or not scores.any():
@@ -127,7 +129,7 @@ class ReconciledRanking(Ranking):
             case Not(inside):
                 best = rows[id(part), "inside"] > 0
                 rows[id(part), "inside"] = self._rescore(inside, rows) * best
-                scores[best] = Search.combine(self.logic.negate, rows[id(part), "inside"][best])
+                scores[best] = Joiner.combine(self.logic.negate, rows[id(part), "inside"][best])
             case Count() | Closure():
                 self._restate_details(part, rows, scores)
         rows[id(part), SCORE] = scores
@@ -169,7 +171,7 @@ class ReconciledRanking(Ranking):
         if isinstance(count.number, Var):  # such a count is of recorded members alone
             return np.ones(groups), merit
         chances = group[~sure], members[SCORE][~sure]
-        return chance_of_count(count, recorded, *chances, self.clock), merit
+        return chance_of_count(count, recorded, *chances), merit
 
     def _steps(
         self, closure: Closure, steps: Table, path: np.ndarray, paths: int
@@ -178,7 +180,7 @@ class ReconciledRanking(Ranking):
         scores, place, totals = self._restate(closure.part, steps), _places(path), np.ones(paths)
         for depth in range(place.max() + 1):
             going, step = path[place == depth], scores[place == depth]
-            totals[going] = Search.combine(self.logic.conjoin, totals[going], step)
+            totals[going] = Joiner.combine(self.logic.conjoin, totals[going], step)
         return totals, -place
 
 
@@ -189,7 +191,7 @@ def _walked(atom: Atom, rows: Table) -> np.ndarray:
         return rows[id(atom), term] if isinstance(term, Var) else np.full(length(rows), term)
 
     walked = rows[id(atom), "walked"]
-    written = walked & ~1 if isinstance(atom.relation, Var) else atom.relation
+    written = uninverted(walked) if isinstance(atom.relation, Var) else atom.relation
     edges = np.stack([column(atom.head), walked, column(atom.tail)], 1, dtype=np.int64)
     return np.where((walked == written)[:, None], edges, edges[:, ::-1])
 

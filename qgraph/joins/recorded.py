@@ -5,11 +5,11 @@ from collections.abc import Sequence, Set
 import numpy as np
 
 from qgraph.joins import tables
-from qgraph.joins.limits import Clock, TooManyRows
-from qgraph.joins.plan import Planner
-from qgraph.joins.search import Search
+from qgraph.joins.plan import Plan, Planner
+from qgraph.joins.search import Joiner
 from qgraph.joins.tables import Table
 from qgraph.kg.terms import Universe
+from qgraph.limits import BUDGETS, TooManyRows
 from qgraph.query.formula import (
     And,
     Atom,
@@ -28,23 +28,30 @@ from qgraph.query.formula import (
     with_parts,
 )
 
-IN_MEMORY = 2**19
-"""Joins of up to so many rows are done before DuckDB would have started."""
-
 _TRUE, _FALSE = (OneOf((), np.zeros((rows, 0), np.int64)) for rows in (1, 0))
 
 
 def known(
-    body: Formula, head: Sequence[Var], universe: Universe, clock: Clock, among: Table | None = None
+    body: Formula,
+    head: Sequence[Var],
+    universe: Universe,
+    among: Table | None = None,
+    ran: list[tuple[str, Plan]] | None = None,
 ) -> Table:
-    """The bindings of ``head``, or those of them ``among`` some, for which ``body`` holds."""
+    """The bindings of ``head``, or those of them ``among`` some, for which ``body`` holds.
+
+    ``ran`` receives the plan, and where it ran.
+    """
     plan = Planner(universe, False).plan(body, head if among else (), head)
     try:
-        return Search(universe, clock, IN_MEMORY).run(plan, among)
+        library, found = "NumPy", Joiner(universe, BUDGETS.numpy_bindings).run(plan, among)
     except TooManyRows:
         from qgraph.joins import sql
 
-        return sql.run(plan, head, universe, clock, among)
+        library, found = "DuckDB", sql.run(plan, head, universe, among)
+    if ran is not None:
+        ran.append((f"known answers, in {library}", plan))
+    return found
 
 
 def is_monotone(formula: Formula) -> bool:
@@ -57,7 +64,7 @@ def is_monotone(formula: Formula) -> bool:
 
 
 def rest_on_absence(
-    body: Formula, head: Sequence[Var], universe: Universe, clock: Clock, answers: Table
+    body: Formula, head: Sequence[Var], universe: Universe, answers: Table
 ) -> np.ndarray:
     """``[answers]``: whether each known answer could stop being one if more were recorded."""
     count = tables.length(answers)
@@ -68,7 +75,7 @@ def rest_on_absence(
     if not any(part is _TRUE or part is _FALSE for part in walk(sure)):
         return np.zeros(count, bool)
     return ~tables.has_match(
-        answers, known(sure, head, universe, clock, tables.distinct(answers, head)), head
+        answers, known(sure, head, universe, tables.distinct(answers, head)), head
     )
 
 

@@ -14,15 +14,16 @@ import torch
 from qgraph.evidence.edges import CEILING
 from qgraph.joins import tables
 from qgraph.joins.chances import distributions
-from qgraph.joins.closures import Paths
+from qgraph.joins.closures import Reachable
 from qgraph.joins.details import Details, Lister, by_group
-from qgraph.joins.limits import MAX_ROWS, Clock, TooManyRows
-from qgraph.joins.plan import Op, Plan, Step
+from qgraph.joins.plan import JoinOp, JoinStep, Plan
 from qgraph.joins.predicted import PredictedEdges, Requests, strongest
 from qgraph.joins.tables import SCORE, WAYS, WEIGHT, Table, length, take
 from qgraph.kg.edges import among, spread
+from qgraph.kg.inverses import inverse_of, inverted_if
 from qgraph.kg.magnitudes import OPERATORS, holds
 from qgraph.kg.terms import COUNTED, Universe
+from qgraph.limits import BUDGETS, TooManyRows, check_deadline
 from qgraph.nn.logic import Logic
 from qgraph.query.formula import Atom, Compare, Count, Term, Var, terms
 
@@ -30,8 +31,8 @@ _ENTRY = "entry"  # a temporary column
 _SMALL_PART = 1e-3  # of the threshold, where many small scores add up
 
 
-class Search:
-    """Runs plans. Each ``Op`` has a method of its name, from a table to the next.
+class Joiner:
+    """Runs plans. Each ``JoinOp`` has a method of its name, from a table to the next.
 
     Args:
         limit: The most rows in a table. Without ``predicted``, more raise ``TooManyRows``.
@@ -46,8 +47,7 @@ class Search:
     def __init__(
         self,
         universe: Universe,
-        clock: Clock,
-        limit: int = MAX_ROWS,
+        limit: int = BUDGETS.known_answers,
         predicted: PredictedEdges | None = None,
         logic: Logic | None = None,
         witnesses: int = 0,
@@ -55,7 +55,7 @@ class Search:
         details: Details | None = None,
     ) -> None:
         self.universe, self.terms, self.edges = universe, universe.terms, universe.terms.edges
-        self.clock, self.limit, self.predicted, self.threshold = clock, limit, predicted, threshold
+        self.limit, self.predicted, self.threshold = limit, predicted, threshold
         self.logic, self.witnesses, self.share = logic or Logic.named("godel"), witnesses, 1.0
         self.details = details or Details()
         self.excluded: tuple[Sequence[Var], np.ndarray] | None = None
@@ -63,24 +63,24 @@ class Search:
     def run(self, plan: Plan, rows: Table | None = None) -> Table:
         rows = tables.table({}, 1) if rows is None else rows
         for step in plan:
-            self.clock.check()
+            check_deadline()
             rows = getattr(self, step.op.name.lower())(step, rows)
-            if self.witnesses and step.op in (Op.LOOKUP, Op.FILTER, Op.COPY):
+            if self.witnesses and step.op in (JoinOp.LOOKUP, JoinOp.FILTER, JoinOp.COPY):
                 rows = self.with_witness(step, rows, np.ones(length(rows)))
             rows = self.without_excluded(rows, step.new)
             if step.merges:
                 rows = tables.project(rows, step.keep, max(self.witnesses, 1))
         return rows
 
-    def replace(self, **changes: Any) -> Search:
+    def replace(self, **changes: Any) -> Joiner:
         twin = copy.copy(self)
         vars(twin).update(changes)
         return twin
 
-    def inside(self, step: Step) -> Search:
+    def inside(self, step: JoinStep) -> Joiner:
         """The search inside a negation or a count, which drops as few rows as it can."""
         if self.predicted and not step.predicts:
-            return self.replace(predicted=None, limit=MAX_ROWS, threshold=0.0)
+            return self.replace(predicted=None, limit=BUDGETS.known_answers, threshold=0.0)
         return self.replace(threshold=self.threshold * _SMALL_PART)
 
     @staticmethod
@@ -137,7 +137,7 @@ class Search:
         owner, at = spread(start, self.within_limit(left, size, 2 if self.predicted else 1))
         return take(left, owner), take(right, order[at])
 
-    def joined(self, step: Step, rows: Table, found: Table) -> Table:
+    def joined(self, step: JoinStep, rows: Table, found: Table) -> Table:
         rows, found = self.pairs(rows, found, step.on)
         more = {variable: found[variable] for variable in step.new} | {
             WAYS: rows[WAYS] * found[WAYS]
@@ -148,7 +148,7 @@ class Search:
         return rows[term] if isinstance(term, Var) else np.full(length(rows), term)
 
     def with_witness(
-        self, step: Step, rows: Table, scores: np.ndarray, **more: np.ndarray
+        self, step: JoinStep, rows: Table, scores: np.ndarray, **more: np.ndarray
     ) -> Table:
         """``rows`` with what a witness needs of ``step``: its score and its variables' terms."""
         if not self.witnesses:
@@ -162,7 +162,7 @@ class Search:
         """A column by which a witness finds the ``rows`` of its number."""
         return self.details.add(rows, numbers) if self.witnesses else numbers
 
-    def lookup(self, step: Step, rows: Table) -> Table:
+    def lookup(self, step: JoinStep, rows: Table) -> Table:
         assert step.rows is not None
         listed = tables.table(
             dict(zip(step.on + step.new, step.rows.T, strict=True)), len(step.rows)
@@ -170,21 +170,21 @@ class Search:
         rows, found = self.pairs(rows, listed, step.on)
         return rows | {variable: found[variable] for variable in step.new}
 
-    def filter(self, step: Step, rows: Table) -> Table:
+    def filter(self, step: JoinStep, rows: Table) -> Table:
         head, tail = (self.column(rows, term) for term in terms(step.part))
         if not isinstance(step.part, Compare) or step.part.op == "is":
             return take(rows, (head == tail) == isinstance(step.part, Compare))
         left, right = map(self.universe.magnitudes, (head, tail))
         return take(rows, holds(step.part.op, left, right, self.universe.strict))
 
-    def copy(self, step: Step, rows: Table) -> Table:
+    def copy(self, step: JoinStep, rows: Table) -> Table:
         (other,) = (term for term in terms(step.part) if term not in step.new)
         return rows | {step.new[0]: self.column(rows, other)}
 
-    def semi_join(self, step: Step, rows: Table) -> Table:
+    def semi_join(self, step: JoinStep, rows: Table) -> Table:
         return self.joined(step, rows, self.run(step.plans[0], tables.distinct(rows, step.on)))
 
-    def anti_join(self, step: Step, rows: Table) -> Table:
+    def anti_join(self, step: JoinStep, rows: Table) -> Table:
         found = self.inside(step).replace(witnesses=min(self.witnesses, 1))
         rows, best = tables.left_join(
             rows, found.run(step.plans[0], tables.distinct(rows, step.on)), step.on
@@ -195,14 +195,14 @@ class Search:
         )
         return self.conjoined(rows, scores)
 
-    def union(self, step: Step, rows: Table) -> Table:
+    def union(self, step: JoinStep, rows: Table) -> Table:
         start, both = tables.distinct(rows, step.on), step.on + step.new
         inner = self.replace(threshold=self.threshold * _SMALL_PART)
         branches = [inner.run(plan, start) for plan in step.plans]
         found = tables.distinct(tables.stack(branches), both)
         found |= dict.fromkeys((SCORE, WAYS), np.zeros(length(found)))
         for branch in branches:
-            self.clock.check()
+            check_deadline()
             found, one = tables.left_join(found, branch, both)
             found |= tables.witness_columns(one) | {WAYS: found[WAYS] + one[WAYS]}
             found[SCORE] = self.combine(self.logic.disjoin, found[SCORE], one[SCORE])
@@ -210,7 +210,7 @@ class Search:
                 found = tables.project(found, both, self.witnesses)
         return self.joined(step, rows, found)
 
-    def expand(self, step: Step, rows: Table) -> Table:
+    def expand(self, step: JoinStep, rows: Table) -> Table:
         atom, edges, (source, target) = step.part, self.edges, step.ends
         assert isinstance(atom, Atom)
         predicted = None if atom.known else self.predicted
@@ -221,7 +221,7 @@ class Search:
             rows, found = self.pairs(rows, listed, [v for v in [atom.relation] if v in rows])
             rows, relation = rows | {atom.relation: found[atom.relation]}, found[_ENTRY]
         else:
-            relation = np.full(length(rows), atom.relation ^ step.inverse)  # type: ignore[operator]
+            relation = np.full(length(rows), inverted_if(atom.relation, step.inverse))
         if isinstance(source, Var) and source not in rows:
             rows, relation = self.with_sources(rows, relation, source, predicted is not None)
         heads = self.column(rows, source)
@@ -240,7 +240,7 @@ class Search:
             scores = recorded.astype(float)
             if predicted:
                 if predicted.is_cheaper_backwards(id(atom), heads, tails):
-                    heads, relation, tails = tails, relation ^ 1, heads
+                    heads, relation, tails = tails, inverse_of(relation), heads
                 wanted = Requests(heads, relation, wanted.priority * ~recorded)
                 scores += predicted.at(id(atom), wanted, tails, self.share)
         return self.conjoined(self.with_witness(step, rows, scores, walked=relation), scores)
@@ -268,7 +268,7 @@ class Search:
         )
         return rows, rows.pop(_ENTRY)
 
-    def count(self, step: Step, rows: Table) -> Table:
+    def count(self, step: JoinStep, rows: Table) -> Table:
         count, start = step.part, tables.distinct(rows, step.on)
         assert isinstance(count, Count)
         by = tuple(v for v in step.on + step.new if v in step.on or v != count.number)
@@ -287,7 +287,7 @@ class Search:
             found[SCORE] = OPERATORS[count.op](recorded, count.number).astype(float)
         else:
             chances = label[~sure], members[SCORE][~sure]
-            found[SCORE] = chance_of_count(count, recorded, *chances, self.clock)
+            found[SCORE] = chance_of_count(count, recorded, *chances)
         if count.needs_members:
             found[WAYS] = np.maximum(recorded, 1.0)
         listed = by_group(members, label, members[SCORE])
@@ -296,13 +296,13 @@ class Search:
         )
         return self.joined(step, rows, take(found, found[SCORE] > 0))
 
-    def closure(self, step: Step, rows: Table) -> Table:
+    def closure(self, step: JoinStep, rows: Table) -> Table:
         source, target = step.ends
         start = tables.distinct(rows, [source] if isinstance(source, Var) else [])
         if isinstance(source, Var):
             start = take(start, among(self.terms.nodes, start[source])[1])
         origins = self.column(start, source)
-        paths = Paths(self, step, origins, start[WEIGHT])
+        paths = Reachable(self, step, origins, start[WEIGHT])
         origin, reached = np.divmod(paths.keys, paths.width)
         found = tables.table({}, len(origin)) | {SCORE: paths.best, _ENTRY: paths.entries}
         agree = np.ones(len(origin), bool)
@@ -322,14 +322,14 @@ def hashed(rows: Table, variables: Sequence[Var]) -> np.ndarray:
 
 
 def chance_of_count(
-    count: Count, recorded: np.ndarray, group: np.ndarray, chances: np.ndarray, clock: Clock
+    count: Count, recorded: np.ndarray, group: np.ndarray, chances: np.ndarray
 ) -> np.ndarray:
     """``[groups]``: the chance that a count holds, given ``recorded`` and predicted members."""
     assert not isinstance(count.number, Var)
     most = max(int(count.number) + 1 - int(recorded.min(initial=0)), 1)
     known = OPERATORS[count.op](recorded, count.number)
     chance = known.astype(float)
-    for some, shares in distributions(group, chances, most, clock):
+    for some, shares in distributions(group, chances, most):
         fits = OPERATORS[count.op](recorded[some, None] + np.arange(shares.shape[1]), count.number)
         chance[some] = np.where(fits.all(1), 1, (shares * fits).sum(1))
     return np.minimum(chance, np.where(known, 1, CEILING))

@@ -15,13 +15,12 @@ import numpy as np
 import torch
 
 from qgraph.joins import tables
-from qgraph.joins.limits import MAX_ROWS, Clock, Runaway, TooManyRows
-from qgraph.joins.plan import Plan, Step
-from qgraph.kg.magnitudes import OPERATORS, Family, Magnitude, holds
+from qgraph.joins.plan import JoinStep, Plan
+from qgraph.kg.magnitudes import OPERATORS, Magnitude, ValueSpace, holds
 from qgraph.kg.terms import COUNTED, Universe
+from qgraph.limits import BUDGETS, Runaway, TooManyRows, check_deadline
 from qgraph.query.formula import Atom, Closure, Compare, Count, Term, Var, terms
 
-MEMORY_GB = 4
 _POLL = 0.1  # seconds between two looks at the clock
 
 type Arrays = Mapping[str, np.ndarray]
@@ -49,12 +48,14 @@ def _database(process: int) -> Any:
     """In memory only: it neither spills to disk nor opens any file or address."""
     import duckdb
 
-    database = duckdb.connect(config={"temp_directory": "", "memory_limit": f"{MEMORY_GB}GB"})
+    database = duckdb.connect(
+        config={"temp_directory": "", "memory_limit": f"{BUDGETS.duckdb_gigabytes}GB"}
+    )
     database.execute("SET enable_external_access = false; SET preserve_insertion_order = false")
     return database
 
 
-def _execute(query: str, sources: Mapping[str, Arrays], clock: Clock) -> Arrays:
+def _execute(query: str, sources: Mapping[str, Arrays]) -> Arrays:
     """The columns that ``query`` gives over the tables ``sources``.
 
     DuckDB works on another thread, while this one keeps the time and receives signals. On the
@@ -74,10 +75,11 @@ def _execute(query: str, sources: Mapping[str, Arrays], clock: Clock) -> Arrays:
         job = pool.submit(work)
         try:
             while not wait([job], _POLL).done:
-                clock.check()
+                check_deadline()
             return job.result()
         except duckdb.OutOfMemoryException:
-            raise Runaway(f"the query's joins need more than the limit of {MEMORY_GB} GB") from None
+            most = BUDGETS.duckdb_gigabytes
+            raise Runaway(f"the query's joins need more than the limit of {most} GB") from None
         finally:
             while not job.done():  # DuckDB forgets an interrupt that falls between statements.
                 cursor.interrupt()
@@ -85,7 +87,7 @@ def _execute(query: str, sources: Mapping[str, Arrays], clock: Clock) -> Arrays:
 
 
 def run(
-    plan: Plan, head: Iterable[Var], universe: Universe, clock: Clock, start: tables.Table | None
+    plan: Plan, head: Iterable[Var], universe: Universe, start: tables.Table | None
 ) -> tables.Table:
     """The bindings of ``head`` that ``plan`` gives on the recorded facts, with multiplicities."""
     writer, head = _Writer(universe), tuple(head)
@@ -95,10 +97,10 @@ def run(
         listed = writer.source({writer.name(v): column for v, column in bound.items()})
         first = writer.add(f"SELECT *, 1.0::DOUBLE AS w FROM {listed}")
     last = writer.run(plan, first)
-    query = f"{writer.text()} SELECT * FROM {last} LIMIT {MAX_ROWS + 1}"
-    found = _execute(query, writer.sources, clock)
-    if len(found["w"]) > MAX_ROWS:
-        raise TooManyRows
+    query = f"{writer.text()} SELECT * FROM {last} LIMIT {BUDGETS.known_answers + 1}"
+    found = _execute(query, writer.sources)
+    if len(found["w"]) > BUDGETS.known_answers:
+        raise TooManyRows(BUDGETS.known_answers)
     columns = {variable: np.asarray(found[writer.name(variable)], np.int64) for variable in head}
     return tables.table(columns, len(found["w"])) | {tables.WAYS: np.asarray(found["w"], float)}
 
@@ -153,7 +155,7 @@ class _Writer:
 
     def select(
         self,
-        step: Step,
+        step: JoinStep,
         tables: str,
         where: Iterable[str],
         new: Mapping[Var, str] = {},
@@ -175,7 +177,7 @@ class _Writer:
             f"SELECT {', '.join([*columns, weight])} AS w FROM {tables} WHERE {conditions} {ending}"
         )
 
-    def distinct(self, step: Step, before: str, on: Iterable[Var] | None = None) -> str:
+    def distinct(self, step: JoinStep, before: str, on: Iterable[Var] | None = None) -> str:
         if not (names := [self.name(variable) for variable in (step.on if on is None else on)]):
             return self.unit()
         return self.add(
@@ -185,14 +187,14 @@ class _Writer:
     def agree(self, variables: Iterable[Var]) -> list[str]:
         return [f"t.{name} = u.{name}" for name in map(self.name, variables)]
 
-    def joined(self, step: Step, before: str, other: str, ways: str = "u.w") -> str:
+    def joined(self, step: JoinStep, before: str, other: str, ways: str = "u.w") -> str:
         new = {variable: f"u.{self.name(variable)}" for variable in step.new}
         return self.select(
             step, f"{self.use(before)} t, {self.use(other)} u", self.agree(step.on), new, ways
         )
 
     def matched(
-        self, step: Step, before: str, other: str, places: Iterable[tuple[Term, str]]
+        self, step: JoinStep, before: str, other: str, places: Iterable[tuple[Term, str]]
     ) -> str:
         """A join with ``other``, which has each of some terms in a column of its own."""
         new, where = dict[Var, str](), []
@@ -203,7 +205,7 @@ class _Writer:
                 where.append(f"u.{column} = {new.get(term) or self.term(term)}")  # type: ignore[arg-type]
         return self.select(step, f"{self.use(before)} t, {other} u", where, new)
 
-    def expand(self, step: Step, before: str) -> str:
+    def expand(self, step: JoinStep, before: str) -> str:
         atom, edges = step.part, self.edges
         assert isinstance(atom, Atom)
         places = [(atom.head, "h"), (atom.tail, "e")]
@@ -221,16 +223,16 @@ class _Writer:
             step, before, self.relations[key], places + [(atom.relation, "r")] * (key is None)
         )
 
-    def lookup(self, step: Step, before: str) -> str:
+    def lookup(self, step: JoinStep, before: str) -> str:
         assert step.rows is not None
         columns = dict(zip(map(self.name, step.on + step.new), step.rows.T, strict=True))
         return self.joined(step, before, self.source(columns | {"w": np.ones(len(step.rows))}), "")
 
-    def copy(self, step: Step, before: str) -> str:
+    def copy(self, step: JoinStep, before: str) -> str:
         (other,) = (term for term in terms(step.part) if term not in step.new)
         return self.select(step, f"{self.use(before)} t", (), {step.new[0]: self.term(other)})
 
-    def filter(self, step: Step, before: str) -> str:
+    def filter(self, step: JoinStep, before: str) -> str:
         part, tables = step.part, f"{self.use(before)} t"
         head, tail = map(self.term, terms(part))
         if not isinstance(part, Compare) or part.op == "is":
@@ -249,7 +251,7 @@ class _Writer:
             counted = f"CASE WHEN {term} >= {COUNTED} THEN"
             fields = [
                 term,
-                f"({counted} {Family.NUMBER:d} ELSE coalesce({u}.m_family, 0) END)",
+                f"({counted} {ValueSpace.NUMBER:d} ELSE coalesce({u}.m_family, 0) END)",
                 f"({counted} {term} - {COUNTED} ELSE coalesce({u}.m_key, 0) END)",
                 f"coalesce({u}.m_rest, 0)",
                 f"coalesce({u}.m_precision, 0)",
@@ -259,16 +261,16 @@ class _Writer:
             sides.append(Magnitude(*map(_Text, fields)))
         return self.select(step, tables, [holds(part.op, sides[0], sides[1], self.universe.strict)])
 
-    def semi_join(self, step: Step, before: str) -> str:
+    def semi_join(self, step: JoinStep, before: str) -> str:
         return self.joined(step, before, self.run(step.plans[0], self.distinct(step, before)))
 
-    def anti_join(self, step: Step, before: str) -> str:
+    def anti_join(self, step: JoinStep, before: str) -> str:
         found = self.use(self.run(step.plans[0], self.distinct(step, before)))
         agree = " AND ".join(self.agree(step.on)) or "true"
         absent = f"NOT EXISTS (SELECT 1 FROM {found} u WHERE {agree})"
         return self.select(step, f"{self.use(before)} t", [absent])
 
-    def union(self, step: Step, before: str) -> str:
+    def union(self, step: JoinStep, before: str) -> str:
         start, names = self.distinct(step, before), [self.name(v) for v in step.on + step.new]
         branches = (
             f"SELECT {', '.join([*names, 'w'])} FROM {self.use(self.run(plan, start))}"
@@ -284,7 +286,7 @@ class _Writer:
             f"SELECT {', '.join([*names, total])} FROM ({rows}) {groups} HAVING {having}"
         )
 
-    def count(self, step: Step, before: str) -> str:
+    def count(self, step: JoinStep, before: str) -> str:
         count, start = step.part, self.distinct(step, before)
         assert isinstance(count, Count)
         by = [self.name(v) for v in step.on + step.new if v in step.on or v != count.number]
@@ -301,7 +303,7 @@ class _Writer:
         total += f", ({COUNTED} + sum(n))::BIGINT AS {self.name(count.number)}"
         return self.joined(step.reading(count.number), before, self.summed(by, rows, total))
 
-    def closure(self, step: Step, before: str) -> str:
+    def closure(self, step: JoinStep, before: str) -> str:
         closure, (source, target) = step.part, step.ends
         assert isinstance(closure, Closure)
         here, there = map(self.name, closure.variables[:: -1 if step.inverse else 1])

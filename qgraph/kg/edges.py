@@ -19,7 +19,7 @@ def among(ordered: np.ndarray, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray
     return place, ordered.take(place, mode="clip") == keys
 
 
-class Edges:
+class EdgeLookup:
     """Any id may be looked up. One that the index lacks has no edges."""
 
     def __init__(self, index: FactIndex) -> None:

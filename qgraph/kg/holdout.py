@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from qgraph.display import printable
+from qgraph.kg.inverses import uninverted
 from qgraph.kg.vocabulary import Vocabulary
 from qgraph.tensors import offsets, spans
 
@@ -46,7 +47,7 @@ def mirror_groups(facts: Tensor, num_entities: int, share: float = MIRRORED) -> 
     kinds = relations[first] * width + relations[second] + (heads[first] != heads[second])
     kinds, kind, shared = kinds.unique(return_inverse=True, return_counts=True)
     sizes = relations[heads != tails].bincount(minlength=width)
-    larger = torch.maximum(sizes[kinds // max(width, 1)], sizes[kinds % max(width, 1) & ~1])
+    larger = torch.maximum(sizes[kinds // max(width, 1)], sizes[uninverted(kinds % max(width, 1))])
     twins = (shared >= share * larger)[kind]
     first, second = first[twins], second[twins]
     while not torch.equal(label[first], label[second]):
@@ -92,7 +93,7 @@ def choose_held_out(facts: Tensor, names: Vocabulary, count: int, seed: int) -> 
     )
     lacking = ((sizes > 0) & (spared == 0)).nonzero()[:, 0].tolist()
     if lacking:
-        shown = ", ".join(printable(names.relations.label(r // 2)) for r in lacking[:_NAMED])
+        shown = ", ".join(printable(names.relation_label(r)) for r in lacking[:_NAMED])
         more = f" and {len(lacking) - _NAMED:,} more relations" if lacking[_NAMED:] else ""
         log.warning(
             "no fact of %s%s could be held out, as each is the last one of an entity or of the "

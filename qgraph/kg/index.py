@@ -6,6 +6,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from qgraph.kg.inverses import inverse_of
 from qgraph.kg.sets import Sets
 from qgraph.tensors import find, offsets, spans
 
@@ -27,7 +28,7 @@ def decode(keys: Tensor, num_entities: int) -> Tensor:
 
 def with_inverses(facts: Tensor) -> Tensor:
     """``facts`` ``[n, 3]`` followed by their inverses: ``[2n, 3]``."""
-    return torch.cat([facts, torch.stack([facts[:, 2], facts[:, 1] ^ 1, facts[:, 0]], 1)])
+    return torch.cat([facts, torch.stack([facts[:, 2], inverse_of(facts[:, 1]), facts[:, 0]], 1)])
 
 
 class FactIndex:
@@ -47,7 +48,7 @@ class FactIndex:
     def __init__(self, facts: Tensor, num_entities: int, num_relations: int) -> None:
         """Index distinct ``facts`` ``[n, 3]``, given without their inverses."""
         self.num_entities, self.num_relations = num_entities, num_relations
-        inverses = _key(facts[:, 2], facts[:, 1] ^ 1, facts[:, 0], num_entities)
+        inverses = _key(facts[:, 2], inverse_of(facts[:, 1]), facts[:, 0], num_entities)
         keys = torch.cat([encode(facts, num_entities), inverses])
         keys.numpy().sort()  # in place, and several times faster than torch
         pair_of_edge = keys // num_entities

@@ -13,7 +13,7 @@ import numpy as np
 from qgraph.kg.values import LANGUAGE_STRING, STRING, XSD
 
 
-class Family(IntEnum):
+class ValueSpace(IntEnum):
     """Only members of one positive family have an order. Languages count up from ``TAGGED``."""
 
     NAN = -2
@@ -78,8 +78,8 @@ def holds(op: str, a: Magnitude, b: Magnitude, strict: bool) -> Any:
     Two entities are equal only if they are the same one, whatever their names read as.
     """
     if op in OPPOSITE:
-        nan = [m.family == int(Family.NAN) for m in (a, b)]
-        number = [m.family == int(Family.NUMBER) for m in (a, b)]
+        nan = [m.family == int(ValueSpace.NAN) for m in (a, b)]
+        number = [m.family == int(ValueSpace.NUMBER) for m in (a, b)]
         unordered = (nan[0] & (nan[1] | number[1])) | (number[0] & nan[1])
         return unordered | holds(OPPOSITE[op], a, b, strict)
     alike = (a.family == b.family) & (a.family > 0)
@@ -87,12 +87,12 @@ def holds(op: str, a: Magnitude, b: Magnitude, strict: bool) -> Any:
     ordered = alike & ~open_question
     if op not in ("=", "!="):
         return ordered & _by_value(op, a, b)
-    same = (a.term == b.term) & (a.family != int(Family.NAN))
+    same = (a.term == b.term) & (a.family != int(ValueSpace.NAN))
     equal = same | (ordered & _by_value("=", a, b) & ~(a.named & b.named))
     if op == "=" or not strict:
         return equal if op == "=" else ~equal
-    typed = [(m.family != 0) & (m.family < int(Family.TAGGED)) for m in (a, b)]
-    opaque = (a.family == int(Family.OPAQUE)) | (b.family == int(Family.OPAQUE))
+    typed = [(m.family != 0) & (m.family < int(ValueSpace.TAGGED)) for m in (a, b)]
+    opaque = (a.family == int(ValueSpace.OPAQUE)) | (b.family == int(ValueSpace.OPAQUE))
     return ~(equal | open_question | (typed[0] & typed[1] & opaque))
 
 
@@ -171,12 +171,12 @@ _ZONED = re.compile(r"(Z|:[0-9]{2})$")
 def _number(text: str, precision: Precision) -> Reading:
     key = float(text)
     if key != key:
-        return Reading(Family.NAN)
+        return Reading(ValueSpace.NAN)
     if precision == Precision.FLOAT:
         key = float(to_single(key))
     long = precision == Precision.EXACT and len(text) > _SURE_DIGITS and text != repr(key)
     digits = Decimal(text) if long and Decimal(text) != Decimal(repr(key)) else None
-    return Reading(Family.NUMBER, key, 0, precision, digits)
+    return Reading(ValueSpace.NUMBER, key, 0, precision, digits)
 
 
 def _time(text: str) -> Reading | None:
@@ -191,13 +191,13 @@ def _time(text: str) -> Reading | None:
         return None
     zone = abs(part["zone"]) * 60 + part["zone_minutes"]
     minutes = part["h"] * 60 + part["m"] + (zone if (found["zone"] or "")[:1] == "-" else -zone)
-    family = Family.MOMENT if found["h"] else Family.DATE
+    family = ValueSpace.MOMENT if found["h"] else ValueSpace.DATE
     return Reading(family, days * 86_400 + minutes * 60 + part["s"], part["part"])
 
 
-def _day(text: str, family: Family) -> Reading | None:
+def _day(text: str, family: ValueSpace) -> Reading | None:
     """The start of an ``xsd:date``, as a member of ``family``."""
-    if not (found := _time(text)) or found.family != Family.DATE:
+    if not (found := _time(text)) or found.family != ValueSpace.DATE:
         return None
     precision = Precision.EXACT if _ZONED.search(text) else Precision.ZONELESS
     return Reading(family, found.key, 0, precision)
@@ -211,7 +211,7 @@ def read_name(text: str) -> Reading | None:
     """
     if _ANY_NUMBER.fullmatch(text):
         return _number(text, Precision.DOUBLE if "e" in text.lower() else Precision.EXACT)
-    return (found := _time(text)) and found._replace(family=Family.DATE)
+    return (found := _time(text)) and found._replace(family=ValueSpace.DATE)
 
 
 def read_literal(text: str, datatype: str, strict: bool) -> Reading:
@@ -220,20 +220,20 @@ def read_literal(text: str, datatype: str, strict: bool) -> Reading:
     The key of text is left at 0, since it is a rank among other texts.
     """
     if not strict and (found := read_name(text)) and datatype != XSD + "boolean":
-        rounded = found.family == Family.NUMBER and datatype in _PRECISIONS
+        rounded = found.family == ValueSpace.NUMBER and datatype in _PRECISIONS
         return _number(text, Precision.DOUBLE) if rounded else found
     if datatype in (STRING, LANGUAGE_STRING):
-        return Reading(Family.TEXT)
+        return Reading(ValueSpace.TEXT)
     if datatype in _NUMERALS and _NUMERALS[datatype].fullmatch(text):
         return _number(text, _PRECISIONS.get(datatype, Precision.EXACT))
-    if datatype in _MOMENTS and (found := _time(text)) and found.family == Family.MOMENT:
+    if datatype in _MOMENTS and (found := _time(text)) and found.family == ValueSpace.MOMENT:
         return found
-    if datatype == XSD + "date" and (found := _day(text, Family.DATE)):
+    if datatype == XSD + "date" and (found := _day(text, ValueSpace.DATE)):
         return found
     if datatype == XSD + "gYear" and (year := _YEAR.fullmatch(text)):
         new_year = f"{year[1]}-01-01{text.removeprefix(year[1])}"
-        if found := _day(new_year, Family.YEAR) if strict else read_name(year[1]):
+        if found := _day(new_year, ValueSpace.YEAR) if strict else read_name(year[1]):
             return found
     if datatype == XSD + "boolean" and text in _TRUTHS:
-        return Reading(Family.BOOLEAN, _TRUTHS[text])
-    return Reading(Family.OPAQUE)
+        return Reading(ValueSpace.BOOLEAN, _TRUTHS[text])
+    return Reading(ValueSpace.OPAQUE)

@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from qgraph.kg.edges import Edges
+from qgraph.kg.edges import EdgeLookup
 from qgraph.kg.graph import KnowledgeGraph
 from qgraph.kg.index import FactIndex
 from qgraph.kg.iris import ABSOLUTE, local_name
 from qgraph.kg.magnitudes import (
-    Family,
     Magnitude,
     Reading,
+    ValueSpace,
     read_literal,
     read_name,
     rests,
@@ -189,8 +189,8 @@ class Terms:
         return FactIndex(statements, len(self.names), self.kind_relation + 2)
 
     @cached_property
-    def edges(self) -> Edges:
-        return Edges(self.index)
+    def edges(self) -> EdgeLookup:
+        return EdgeLookup(self.index)
 
     @cached_property
     def nodes(self) -> np.ndarray:
@@ -244,10 +244,12 @@ class _Scale:
 
     def read(self, text: str, datatype: str, language: str) -> Reading:
         found = read_literal(text, datatype, self.strict)
-        if found.family != Family.TEXT:
+        if found.family != ValueSpace.TEXT:
             return found
-        tagged = Family.TAGGED + _rank(self.languages, language)
-        return Reading(tagged if language and self.strict else Family.TEXT, _rank(self.texts, text))
+        tagged = ValueSpace.TAGGED + _rank(self.languages, language)
+        return Reading(
+            tagged if language and self.strict else ValueSpace.TEXT, _rank(self.texts, text)
+        )
 
     def enter(
         self, table: np.ndarray, readings: dict[int, Reading]
@@ -306,9 +308,9 @@ class Universe:
         for (text, datatype, language), term in self.own.items():
             found = scale.read(text, datatype, language)
             # Several of the query's texts or languages may lie between the same two of the graph's.
-            if found.family >= Family.TEXT and not found.key % 2:
+            if found.family >= ValueSpace.TEXT and not found.key % 2:
                 found = found._replace(rest=bisect_left(texts, text) / len(texts))
-            if found.family >= Family.TAGGED and language not in scale.languages:
+            if found.family >= ValueSpace.TAGGED and language not in scale.languages:
                 share = bisect_left(languages, language) / len(languages)
                 found = found._replace(family=found.family + share)
             readings[term] = found
@@ -328,8 +330,15 @@ class Universe:
         counted = ids >= COUNTED
         at = np.where(counted, UNBOUND, ids)
         family, key, rest, precision = table.T.take(at, 1)
-        family[counted], key[counted] = Family.NUMBER, ids[counted] - COUNTED
+        family[counted], key[counted] = ValueSpace.NUMBER, ids[counted] - COUNTED
         return Magnitude(ids, family, key, rest, precision, to_single(key), named[at])
+
+    def spell_one(self, term: int, labels: bool = False) -> Any:
+        """:meth:`spell` for one term. For an entity, no table of all terms has to be made."""
+        entities = self.terms.vocabulary.entities
+        if not 0 <= term < len(entities) or self.terms.has_embedded_literals:
+            return self.spell(np.array([term]), labels)[0]
+        return entities.label(term) if labels else entities.names[term]
 
     def spell(self, ids: np.ndarray, labels: bool = False) -> np.ndarray:
         """``[n]`` names or labels for ``ids`` ``[n]``, with None for ``UNBOUND``."""
@@ -349,6 +358,6 @@ class Universe:
         texts = np.where(family > 0, "", self.spell(distinct))
         texts = objects([text and f"{not text.startswith('_:'):d}{text}" or "" for text in texts])
         # Unbound first, then resources, then literals. Equal values share a place.
-        family = np.where(family < 0, np.inf, np.minimum(family, Family.TEXT))
+        family = np.where(family < 0, np.inf, np.minimum(family, ValueSpace.TEXT))
         keys = np.stack([family, key, rest, np.unique(texts, return_inverse=True)[1]], 1)
         return np.unique(keys, axis=0, return_inverse=True)[1].reshape(-1)[place]

@@ -170,7 +170,7 @@ def _some(names: Sequence[str], most: int) -> str:
 class Vocabulary:
     """The entities and relations of a graph.
 
-    The ``k``-th relation has the id ``2k`` and its inverse ``2k + 1``, so ``r ^ 1`` inverts ``r``.
+    The ``k``-th relation has the id ``2k`` and its inverse ``2k + 1``.
 
     Attributes:
         entities: Their names, by id.
@@ -207,6 +207,10 @@ class Vocabulary:
     def num_relations(self) -> int:
         """The number of relation ids, inverses included."""
         return 2 * len(self.relations)
+
+    def relation_label(self, relation: int) -> str:
+        """The label of the relation with that id, or whose inverse has it."""
+        return self.relations.label(relation // 2)
 
     @cached_property
     def fingerprint(self) -> int:

@@ -1,13 +1,14 @@
 """What every method offers: scores for blocks of queries."""
 
+import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import InitVar, dataclass, fields
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 from torch import Tensor
 
+from qgraph.engine.executor import Fuzzy
 from qgraph.engine.family import Family, blocks, concatenate
 from qgraph.engine.plan import Step
 from qgraph.engine.proofs import Proofs, Prover
@@ -15,6 +16,7 @@ from qgraph.engine.reconciliation import Reconciliation
 from qgraph.evidence.exclusions import Conflict
 from qgraph.evidence.facts import Facts
 from qgraph.evidence.source import Clue
+from qgraph.nn.logic import Logic
 from qgraph.query.group import Group
 from qgraph.query.shape import Shape
 from qgraph.tensors import block_rows
@@ -30,6 +32,7 @@ class Solution(NamedTuple):
         improve: Looks harder at some entities, and gives new scores if it changed any.
         note: What a reader of the proofs has to know.
         reconciliation: Restates scores and proofs, where an edge is not shown as its row has it.
+        tried: For some nodes, how many entities were scored by their predicted edges, of how many.
     """
 
     scores: Tensor
@@ -37,6 +40,7 @@ class Solution(NamedTuple):
     improve: Callable[[list[int]], Tensor | None] = lambda entities: None
     note: str | None = None
     reconciliation: Reconciliation | None = None
+    tried: Mapping[int, tuple[int, int]] = {}
 
 
 @dataclass(eq=False)
@@ -50,6 +54,7 @@ class Method(ABC):
     """
 
     name: ClassVar[str]
+    engine: ClassVar[str] = "sets"
     learned: InitVar[Weights]
     recorded: InitVar[Facts]
     block: int | None = None
@@ -57,10 +62,19 @@ class Method(ABC):
     def __post_init__(self, learned: Weights, recorded: Facts) -> None:
         self.weights, self.facts, self.index = learned, recorded, recorded.index
         self.rows = self.block or block_rows(self.index.num_entities, self.index.device)
+        self.logic = Logic.named("godel")
         self.prepare()
 
     def prepare(self) -> None:  # noqa: B027
         """Check the options, and set up whatever the method keeps between queries."""
+
+    def for_request(self) -> Self:
+        """A twin with the same caches and its own buffers, so that threads can ask at once."""
+        twin = copy.copy(self)
+        for name, value in vars(self).items():
+            if isinstance(value, Fuzzy):
+                setattr(twin, name, value.for_request())
+        return twin
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -77,13 +91,12 @@ class Method(ABC):
     def evaluate(self, families: list[Family]) -> Tensor:
         """Scores ``[queries, entities]`` of one block, valid until the next call."""
 
-    @contextmanager
-    def solve(self, family: Family, recorded: Prover) -> Iterator[Solution]:
-        """Score a ``family`` of one query, and explain it within the context.
+    def solve(self, family: Family, recorded: Prover) -> Solution:
+        """Score a ``family`` of one query. The solution is valid until the next call.
 
         ``recorded`` has run the query on the recorded facts. By default its proofs serve.
         """
-        yield Solution(self.evaluate([family])[0], recorded.prove)
+        return Solution(self.evaluate([family])[0], recorded.prove)
 
     @property
     def embeds(self) -> bool:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from qgraph.engine.family import Family
-from qgraph.engine.plan import Kind, operator_plan
+from qgraph.engine.plan import StepKind, operator_plan
 from qgraph.errors import at_least
 from qgraph.methods.vectors import VectorAtoms, VectorMethod
 from qgraph.nn.logic import Logic
@@ -36,7 +36,7 @@ class _Objective(VectorAtoms):
 
     keep = True
 
-    def atom(self, kind: Kind, families: list[Family], operands: list[Tensor]) -> Tensor:
+    def atom(self, kind: StepKind, families: list[Family], operands: list[Tensor]) -> Tensor:
         return self.inner(families)
 
 

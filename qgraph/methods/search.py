@@ -1,7 +1,6 @@
 """The methods that bind variables to entities. They differ in where edge scores come from."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -10,9 +9,9 @@ from torch import Tensor
 from qgraph.cache import RowCache
 from qgraph.engine.boolean import Boolean
 from qgraph.engine.family import Family
-from qgraph.engine.plan import Kind, Step, plan
+from qgraph.engine.plan import Step, StepKind, plan
 from qgraph.engine.proofs import Prover
-from qgraph.engine.reconciliation import LEADING, SPARE, Reconciliation
+from qgraph.engine.reconciliation import Reconciliation
 from qgraph.engine.refinement import Refinement
 from qgraph.engine.traversal import Traversal
 from qgraph.errors import ModelError, QGraphError, at_least, choose
@@ -20,6 +19,7 @@ from qgraph.evidence.edges import CALIBRATIONS, LearnedEdges
 from qgraph.evidence.exclusions import Conflict
 from qgraph.evidence.shown import ShownEdges, as_recorded
 from qgraph.evidence.source import Clue, Given
+from qgraph.limits import BUDGETS
 from qgraph.methods.base import Method, Solution
 from qgraph.nn.logic import NORMALISATIONS, Logic
 from qgraph.nn.predictor import predict, write_rows
@@ -76,8 +76,8 @@ class Search(Method):
             score(keys % width, keys // width, out)
 
         self.edges = RowCache(fill, torch.empty(0, device=index.device), width, self.cache_mb)
-        logic = Logic.named(self.t_norm, self.strictness)
-        self.traversal = Traversal(index, self.edges, logic, self.k, self.pruning(), self.rows)
+        self.logic = Logic.named(self.t_norm, self.strictness)
+        self.traversal = Traversal(index, self.edges, self.logic, self.k, self.pruning(), self.rows)
 
     def pruning(self) -> float | None:
         """The traversal's ``prune``. By default, recorded edges get no special treatment."""
@@ -102,7 +102,9 @@ class Search(Method):
 
         Unless the calibrator is symmetric, each edge takes a whole row from its other end.
         """
-        return None if one_atom and self.weights.calibrator.symmetric else LEADING + SPARE
+        if one_atom and self.weights.calibrator.symmetric:
+            return None
+        return BUDGETS.reconciled_answers + BUDGETS.spare_answers
 
     def plan(self, shape: Shape, ranking: bool = False) -> Step:
         return plan(shape)
@@ -111,8 +113,12 @@ class Search(Method):
         """By the relation that needs the most rows, so that the cache still holds them."""
 
         def key(family: Family) -> Tensor:
-            steps = [step for step in family.step.walk() if step.kind in (Kind.PROJECT, Kind.EDGE)]
-            steps.sort(key=lambda step: step.kind != Kind.PROJECT)
+            steps = [
+                step
+                for step in family.step.walk()
+                if step.kind in (StepKind.PROJECT, StepKind.EDGE)
+            ]
+            steps.sort(key=lambda step: step.kind != StepKind.PROJECT)
             return family.at(steps[0]).relation() if steps else family.ids * 0
 
         return torch.cat([key(family) for family in families])
@@ -121,13 +127,11 @@ class Search(Method):
         with self.traversal.scratch.frame():
             return self.traversal.run(families)
 
-    @contextmanager
-    def solve(self, family: Family, recorded: Prover) -> Iterator[Solution]:
-        with self.traversal.scratch.frame():
-            run = Refinement(self.traversal, family, recorded.count)
-            limit = self.reconciled_answers(one_atom=family.step.kind == Kind.EDGE)
-            reconciliation = Reconciliation(run, self.shown, limit) if self.shown else None
-            yield Solution(run.scores, run.prove, run.improve, reconciliation=reconciliation)
+    def solve(self, family: Family, recorded: Prover) -> Solution:
+        run = Refinement(self.traversal, family, recorded.count)
+        limit = self.reconciled_answers(one_atom=family.step.kind == StepKind.EDGE)
+        reconciliation = Reconciliation(run, self.shown, limit) if self.shown else None
+        return Solution(run.scores, run.prove, run.improve, None, reconciliation, run.search.tried)
 
 
 @dataclass(eq=False)

@@ -18,7 +18,7 @@ GROUNDED = "grounded"
 
 
 @dataclass(eq=False)
-class Var2Vec(VectorMethod):
+class Var2VecMethod(VectorMethod):
     """Var2Vec (Wang, Chen and Cuenca Grau 2023), as :class:`qgraph.nn.Var2Vec` describes it.
 
     Args:

@@ -1,17 +1,15 @@
 """Scoring a query once each of its variables has a vector: shared by Var2Vec and CQD-CO."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, partial
 
 import torch
 from torch import Tensor
 
 from qgraph.engine.executor import Fuzzy, Scratch
 from qgraph.engine.family import Family, concatenate, relations, sources
-from qgraph.engine.plan import Kind, Step, join, operator_plan
+from qgraph.engine.plan import Step, StepKind, join, operator_plan
 from qgraph.engine.proofs import Proofs, Prover, bindings, restate
 from qgraph.errors import choose
 from qgraph.methods.base import Method, Solution
@@ -42,18 +40,18 @@ class VectorAtoms(Fuzzy):
         tails = self.x.index_select(0, targets)
         return self.predictor.scorer.match_pairs(self.compose(families), tails).sigmoid()[:, None]
 
-    def atom(self, kind: Kind, families: list[Family], operands: list[Tensor]) -> Tensor:
+    def atom(self, kind: StepKind, families: list[Family], operands: list[Tensor]) -> Tensor:
         scorer = self.predictor.scorer
-        if kind == Kind.INNER:
+        if kind == StepKind.INNER:
             value = self.inner(families).clamp_(MARGIN, 1 - MARGIN)
             return self.scratch.take(len(value)).copy_(value)
-        if kind == Kind.EDGE:
+        if kind == StepKind.EDGE:
             query = self.compose(families)
         else:
             terms = zip(*([f.at(term) for term in f.step.terms] for f in families), strict=True)
             query = torch.stack([self.compose(list(term)) for term in terms]).sum(0)
         rows = scorer.match(query, self.predictor.entities, self.scratch.take(len(query)))
-        return rows if kind == Kind.RAW else self.normalise(rows)
+        return rows if kind == StepKind.RAW else self.normalise(rows)
 
 
 @dataclass(eq=False)
@@ -63,14 +61,17 @@ class VectorMethod(Method):
     An atom at the answer is a normalised row of scores. Any other is the sigmoid of its score.
     """
 
+    engine = "vectors"
     t_norm: str = "product"
     normalisation: str = "peak"
     strictness: float = 1.0
 
     def prepare(self) -> None:
         self.predictor = self.weights.tables(self.name)
-        logic = Logic.named(self.t_norm, self.strictness)
-        self.atoms = VectorAtoms(self.predictor, logic, self.normalisation)
+        self.logic = Logic.named(self.t_norm, self.strictness)
+        self.atoms = VectorAtoms(self.predictor, self.logic, self.normalisation)
+        # Search finds entities to show in place of the vectors, if any are asked for.
+        self.search = cache(partial(Propagate, self.weights, self.facts))
 
     @abstractmethod
     def vectors(self, families: list[Family]) -> tuple[list[Family], Tensor]:
@@ -81,17 +82,11 @@ class VectorMethod(Method):
         with self.atoms.scratch.frame():
             return self.atoms.run(numbered)
 
-    @cached_property
-    def search(self) -> Propagate:
-        """Finds entities to show in place of the vectors."""
-        return Propagate(self.weights, self.facts)
-
-    @contextmanager
-    def solve(self, family: Family, recorded: Prover) -> Iterator[Solution]:
+    def solve(self, family: Family, recorded: Prover) -> Solution:
         def prove(best: list[int]) -> Proofs:
             """The method's own value for each atom, with entities from search for its vectors."""
-            with self.search.solve(recorded.family, recorded) as searched:
-                found = searched.prove(best) | recorded.prove(best)
+            searched = self.search().for_request().solve(recorded.family, recorded)
+            found = searched.prove(best) | recorded.prove(best)
             with self.atoms.scratch.frame():
                 atoms, trace = self.atoms.keeping(), dict[Step, Tensor]()
                 numbered, atoms.x = self.vectors([family])
@@ -105,7 +100,7 @@ class VectorMethod(Method):
             "entities shown for them are the best that search finds."
         )
         scores = self.evaluate([family])[0]
-        yield Solution(scores, prove, note=note if len(family.shape.variables) > 1 else None)
+        return Solution(scores, prove, note=note if len(family.shape.variables) > 1 else None)
 
     def plan(self, shape: Shape, ranking: bool = False) -> Step:
         step = operator_plan(shape.root, require_directions(shape, self.name))
@@ -117,14 +112,16 @@ class VectorMethod(Method):
         A factor without the answer is a positive constant. Exponential rows multiply as their
         vectors add. A lone row is ordered as its raw scores are.
         """
-        factors = root.children if root.kind == Kind.AND else (root,)
-        factors = tuple(f for f in factors if any(s.kind == Kind.EDGE for s in f.walk()))
-        atoms = tuple(f for f in factors if f.kind == Kind.EDGE)
+        factors = root.children if root.kind == StepKind.AND else (root,)
+        factors = tuple(f for f in factors if any(s.kind == StepKind.EDGE for s in f.walk()))
+        atoms = tuple(f for f in factors if f.kind == StepKind.EDGE)
         addable = self.predictor.scorer.linear and self.normalisation in EXPONENTIAL
         if not atoms or (len(atoms) > 1 and not addable):
-            return join(Kind.AND, factors, ANSWER)
-        merged = Step(Kind.SUM, ANSWER, terms=atoms)
-        others = [f for f in factors if f.kind != Kind.EDGE]
+            return join(StepKind.AND, factors, ANSWER)
+        merged = Step(StepKind.SUM, ANSWER, terms=atoms)
+        others = [f for f in factors if f.kind != StepKind.EDGE]
         return (
-            join(Kind.AND, [merged, *others], ANSWER) if others else replace(merged, kind=Kind.RAW)
+            join(StepKind.AND, [merged, *others], ANSWER)
+            if others
+            else replace(merged, kind=StepKind.RAW)
         )

@@ -9,13 +9,14 @@ from qgraph.compiled import ids, kernel
 from qgraph.evidence.adjacency import Adjacency
 from qgraph.evidence.facts import Facts
 from qgraph.evidence.roles import edge_counts
+from qgraph.kg.inverses import inverse_of
 
 
 def popularity(facts: Facts, heads: Tensor, relations: Tensor, out: Tensor) -> None:
     """Write to ``out`` ``[n, entities]`` how many edges of each row's relation end at a tail."""
     distinct, sizes = relations.unique_consecutive(return_counts=True)
     for relation, rows in zip(distinct.tolist(), out.split(sizes.tolist()), strict=True):
-        rows.copy_(edge_counts(facts, relation ^ 1))
+        rows.copy_(edge_counts(facts, inverse_of(relation)))
 
 
 def shared_neighbours(facts: Facts, heads: Tensor, relations: Tensor, out: Tensor) -> None:

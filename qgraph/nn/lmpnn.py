@@ -8,6 +8,7 @@ from torch.nn.functional import normalize
 from torch_geometric.nn import MessagePassing
 
 from qgraph import ModelError, QueryBatch
+from qgraph.kg.inverses import inverse_of
 from qgraph.nn import LinkPredictor, QueryEncoder, negated_messages
 
 
@@ -93,7 +94,7 @@ class LMPNN(QueryEncoder):
         anchors = self.predictor.entities[batch.entity]
         x = anchors.where(batch.entity[:, None] >= 0, self.variables[batch.node_kind - 1])
         source, target = torch.cat([batch.edge_index, batch.edge_index.flip(0)], 1)
-        edge_type, sign = torch.cat([batch.edge_type, batch.edge_type ^ 1]), sign.repeat(2)
+        edge_type, sign = torch.cat([batch.edge_type, inverse_of(batch.edge_type)]), sign.repeat(2)
         depth = batch.node_level[batch.ptr[:-1]].clamp(min=1)[batch.batch]
         # With k steps to go after this one, only nodes within k edges of the answer still count.
         near = [batch.node_kind == 2]

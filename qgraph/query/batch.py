@@ -6,19 +6,17 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.data import Batch, Data
-from torch_geometric.data.separate import separate
 
 from qgraph.errors import ModelError, QueryError
 from qgraph.kg.sets import Sets
 from qgraph.kg.vocabulary import Vocabulary
 from qgraph.query.formula import Query
 from qgraph.query.group import Group
-from qgraph.query.layout import EDGE, FIELDS, lay_out, negated_edges, take_apart
-from qgraph.query.rows import POINTERS, boundaries, increments, positions, shared, take
+from qgraph.query.layout import FIELDS, NODE, OP, lay_out, negated_edges, take_apart
+from qgraph.query.rows import OURS, POINTERS, boundaries, positions, shared, split, take
 from qgraph.query.shape import Encoded, encode
 from qgraph.tensors import offsets
 
@@ -27,6 +25,8 @@ if TYPE_CHECKING:
 
 type Queries = Data | str | Query | Iterable[Data | str | Query]
 """A batch, one query, or any collection of queries as graphs, texts or formulas."""
+
+_LENT = "select", "to_networkx", "get_example", "to_data_list", "__iter__", "__getitems__"
 
 
 class QueryData(Data):
@@ -49,19 +49,38 @@ class QueryData(Data):
             return len(self.op_kind)
         return super().__inc__(key, value, *args, **kwargs)
 
-    def stores_as(self, data: Data) -> QueryData:
-        # PyG's collation starts here, with an empty batch and the first of its parts.
-        if isinstance(self, Batch):
-            kind = type(QueryBatch(_base_cls=type(self).__bases__[-1]))
-            object.__setattr__(self, "__class__", kind)
-            self.__dict__["_first"] = data
-        return self
+    @property
+    def op_parent(self) -> Tensor:
+        """``[ops]``. Batching shifts a root's -1 along with the rest, so it is put back here."""
+        stored, ops = Data.__getitem__(self, "op_parent"), self.sizes[:, OP]
+        return stored.index_fill(0, ops.cumsum(0) - ops, -1)
+
+    @op_parent.setter
+    def op_parent(self, value: Tensor) -> None:
+        self["op_parent"] = value
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.op_parent if key == "op_parent" else super().__getitem__(key)
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | ({"op_parent": self.op_parent} if "op_parent" in self else {})
+
+    def __init_subclass__(cls) -> None:
+        # PyG collates queries into a class that it derives from Batch and this one.
+        if issubclass(cls, Batch) and not isinstance(cls, _AnyCollation):
+            for name in _LENT:
+                setattr(cls, name, vars(QueryBatch)[name])
+
+
+class _AnyCollation(type(Batch), type(Data)):  # type: ignore[misc]
+    def __instancecheck__(cls, instance: Any) -> bool:
+        return isinstance(instance, Batch) and isinstance(instance, QueryData)
 
 
 torch.serialization.add_safe_globals([QueryData])  # as PyG does for Data, for its datasets' files
 
 
-class QueryBatch(Batch):
+class QueryBatch(Batch, QueryData, metaclass=_AnyCollation):
     """A PyG ``Batch`` of queries of any shapes, and a dataset for PyG's ``DataLoader``.
 
     ``batch[i]`` is a query's :class:`QueryData`, a slice or a list of positions gives a list of
@@ -157,7 +176,7 @@ class QueryBatch(Batch):
             each["num_answers"] = answers.sizes()
             flat["y"], cuts["y"] = answers.members()[1], offsets(each["num_answers"])
         cuts |= dict.fromkeys(each, torch.arange(count + 1))
-        return cls(_base_cls=QueryData, **flat, **each)._divide(cuts)
+        return _made_of(flat | each, cuts)
 
     def select(self, rows: Tensor | Sequence[int] | slice) -> QueryBatch:
         """Some of the queries as a batch, at a cost that does not depend on the others.
@@ -176,85 +195,35 @@ class QueryBatch(Batch):
         tensor([[4, 3, 1],
                 [2, 1, 1]])
         """
-        rows, cuts, base = positions(rows, len(self)), boundaries(self), type(self).__bases__[-1]
-        if base is QueryData and all(isinstance(ends, Tensor) for ends in cuts.values()):
-            values, new_cuts = take(self, cuts, rows)
-            return QueryBatch(_base_cls=base, **values, **shared(self, cuts))._divide(new_cuts)
-        return self.from_data_list(self.index_select(rows))
-
-    def __getitems__(self, rows: Sequence[int]) -> list[QueryBatch]:
-        # A loader fetches through this. PyG then collates one batch instead of many queries.
-        return [self.select(rows)]
+        rows = positions(rows, len(self))
+        theirs = _collated_extras(self)
+        cuts = boundaries(self, theirs)
+        whole = shared(self, [*cuts, *theirs])
+        if theirs and len(rows):
+            return QueryBatch.from_data_list(list(_examples(self, rows))).update(whole)
+        values, new_cuts = take(self, cuts, rows)
+        return _made_of(values | whole, new_cuts)
 
     def get_example(self, idx: int) -> QueryData:
-        return next(self._examples([range(len(self))[idx]]))
+        return next(_examples(self, torch.tensor([range(len(self))[idx]])))
 
     def to_data_list(self) -> list[QueryData]:
         return list(self)
 
     def __iter__(self) -> Iterator[QueryData]:
-        return self._examples(range(len(self)))
+        return _examples(self, torch.arange(len(self)))
 
-    def _examples(self, rows: Iterable[int]) -> Iterator[QueryData]:
-        cuts = boundaries(self)
-        shifts = dict.fromkeys(cuts) | increments(cuts) | self._inc_dict
-        whole = shared(self, cuts)
-        lists = {  # set on the batch, with several entries for a query
-            key: cuts.pop(key)
-            for key in list(cuts)
-            if isinstance(self[key], list | np.ndarray)
-            and len(self[key]) != len(self)
-            and isinstance(cuts[key], Tensor)
-        }
-        for row in rows:
-            query = separate(type(self).__bases__[-1], self, row, cuts, shifts)
-            query.op_parent = query.op_parent.clamp(min=-1)
-            parts = {key: self[key][ends[row] : ends[row + 1]] for key, ends in lists.items()}
-            yield query.update(whole | parts)
+    def __getitems__(self, rows: Sequence[int]) -> list[QueryData]:
+        return list(_examples(self, positions(rows, len(self))))
 
-    def _divide(self, cuts: dict[str, Any]) -> QueryBatch:
-        """Set PyG's bookkeeping, given where each query's part of each attribute starts."""
-        store, device = self._store, self.entity.device
-        nodes = cuts["entity"].diff()
-        store._num_graphs, store._num_nodes = len(nodes), nodes.tolist()
-        store._slice_dict = cuts
-        store._inc_dict = increments(cuts)
-        self.num_nodes = len(self.entity)
-        self.batch, self.ptr = torch.repeat_interleave(nodes).to(device), cuts["entity"].to(device)
-        return self._mark_roots()
+    @property
+    def num_graphs(self) -> int:
+        return len(self.sizes)
 
-    def _mark_roots(self) -> QueryBatch:
-        self.op_parent[self._slice_dict["op_kind"][:-1]] = -1
-        return self
-
-    def __setattr__(self, key: str, value: Any) -> None:
-        super().__setattr__(key, value)
-        if key == "_inc_dict" and "_first" in self.__dict__:  # the last step of PyG's collation
-            first = self.__dict__.pop("_first")
-            if isinstance(first, QueryBatch):
-                self._flatten(first)
-            else:
-                self._mark_roots()
-
-    def _flatten(self, first: QueryBatch) -> None:
-        """Turn a batch of batches into a batch of their queries."""
-        followed = [
-            key for key in self._slice_dict if f"{key}_ptr" in self and f"{key}_ptr" not in first
-        ]
-        if self._num_graphs == 1:
-            cuts = {key: ends for key, ends in boundaries(first).items() if key in self}
-            self.update({key: first[key] for key in first.keys() if key in self})  # noqa: SIM118
-            self._divide(cuts)._store._inc_dict = first._inc_dict
-        else:
-            ptr = [offsets(column) for column in self.sizes.cpu().T]
-            cuts = {key: ptr[axis] for key, axis in FIELDS.items() if key in self}
-            cuts |= {"edge_index": ptr[EDGE], "sizes": torch.arange(len(self.sizes) + 1)}
-            if "y" in self and "num_answers" in self:
-                cuts["y"] = offsets(self.num_answers.cpu())
-            self._divide(cuts)._divide(boundaries(self))
-        for key in followed:
-            ends = self._slice_dict[key].to(self.entity.device)
-            self[f"{key}_batch"], self[f"{key}_ptr"] = torch.repeat_interleave(ends.diff()), ends
+    @property
+    def ptr(self) -> Tensor:
+        # PyG leaves it out of a batch of batches.
+        return self["ptr"] if "ptr" in self else offsets(self.sizes[:, NODE])
 
     def to_networkx(self, vocabulary: Any = None) -> networkx.MultiDiGraph:
         """The disjoint union, as :func:`qgraph.query.network.to_networkx` describes it.
@@ -271,6 +240,32 @@ class QueryBatch(Batch):
         from qgraph.query.network import to_networkx
 
         return to_networkx(self, vocabulary)
+
+
+def _made_of(values: dict[str, Any], cuts: dict[str, Tensor]) -> QueryBatch:
+    """A batch of attributes that lie end to end already, given where each query's part starts."""
+    ptr = cuts["entity"].to(values["entity"].device)
+    owner = torch.repeat_interleave(ptr.diff())
+    batch = QueryBatch(**values, batch=owner, ptr=ptr, num_nodes=len(owner))
+    batch._boundaries = cuts
+    return batch
+
+
+def _collated_extras(batch: QueryBatch) -> list[str]:
+    """The user's own attributes that PyG has collated, and that it alone can take apart."""
+    if hasattr(batch, "_boundaries") or "ptr" not in batch:
+        return []
+    return [key for key, _ in Batch.get_example(batch, 0).items() if key not in OURS]
+
+
+def _examples(batch: QueryBatch, rows: Tensor) -> Iterator[QueryData]:
+    """The queries at ``rows`` ``[n]``, each with its part of every attribute."""
+    theirs = _collated_extras(batch)
+    cuts = boundaries(batch, theirs)
+    whole = shared(batch, [*cuts, *theirs])
+    for row, values in zip(rows.tolist(), split(batch, cuts, rows), strict=True):
+        query = Batch.get_example(batch, row) if theirs else QueryData()
+        yield query.update(whole | values | {"num_nodes": len(values["entity"])})
 
 
 def _as_query(graph: Data) -> QueryData:

@@ -4,6 +4,7 @@ from typing import Any
 
 import networkx as nx
 
+from qgraph.kg.inverses import is_inverse
 from qgraph.query.batch import Queries, unbatch
 from qgraph.query.shape import EdgeKind, NodeKind, Op
 
@@ -39,7 +40,7 @@ def to_networkx(queries: Queries, vocabulary: Any = None) -> nx.MultiDiGraph:
             if shape.edge_kind[edge] == EdgeKind.DIFFERENT:
                 label = "≠"
             elif names:
-                label = names.relations.label(relation // 2) + "⁻¹" * (relation % 2)
+                label = names.relation_label(relation) + "⁻¹" * is_inverse(relation)
             else:
                 label = str(relation)
             words = [word for _, word in operators]

@@ -32,6 +32,7 @@ from qgraph.query.formula import (
     Query,
     Term,
     Var,
+    atoms,
     free,
     join,
     parts,
@@ -52,30 +53,45 @@ class Resolved:
 
     Attributes:
         notes: What the user should know about how names were taken.
-        valued: Whether a literal, or a resource that is no entity, can take part.
     """
 
     query: Query
     universe: Universe
     notes: tuple[str, ...]
-    valued: bool
 
     @property
     def form(self) -> str | None:
         """The feature, such as a count, for which the query needs joins, if it has one."""
         compares = (p for p in walk(self.query.body) if isinstance(p, Compare) and p.op != "is")
         found = extended_form(self.query) or next(("a comparison" for _ in compares), None)
-        return found or ("a relation that has literals" if self.valued else None)
+        valued = any(map(self.is_valued, atoms(self.query.body)))
+        return found or ("a relation that has literals" if valued else None)
+
+    def is_valued(self, part: Formula) -> bool:
+        """Whether a literal, or a resource that is no entity, can take part in a leaf."""
+        graph = self.universe.terms
+        if not isinstance(part, Atom | Compare | Different):
+            return False
+        if any(isinstance(t, int) and t >= graph.num_entities for t in (part.head, part.tail)):
+            return True
+        if not isinstance(part, Atom):
+            return False
+        if not isinstance(part.relation, int):
+            return bool(graph.valued)
+        unlearned = part.relation >= graph.vocabulary.num_relations
+        return unlearned or (part.relation in graph.valued and isinstance(part.tail, Var))
 
     def label(self, term: int | str) -> str:
         if isinstance(term, str):
             return term
-        return self.universe.spell(np.array([term]), labels=True)[0] or "unbound"
+        return self.universe.spell_one(term, labels=True) or "unbound"
 
     def relation_label(self, relation: int | str) -> str:
         if isinstance(relation, str):
             return relation
         graph = self.universe.terms
+        if relation < graph.vocabulary.num_relations:
+            return graph.vocabulary.relation_label(relation)
         return "type" if relation == graph.kind_relation else graph.relations.label(relation // 2)
 
     def spell(self, formula: Formula) -> str:
@@ -106,7 +122,7 @@ def resolve(query: Query, graph: Terms) -> Resolved:
         solutions = body if solutions is query.body else in_ids(solutions)[0]
     notes = tuple(dict.fromkeys(resolver.notes))
     query = replace(query, body=body, solutions=solutions)
-    return Resolved(query, universe, notes, resolver.valued)
+    return Resolved(query, universe, notes)
 
 
 def _matches_language(language: str, wanted: str, by_range: bool) -> bool:
@@ -119,7 +135,7 @@ class _Resolver:
     def __init__(self, body: Formula, universe: Universe) -> None:
         self.graph, self.strict, self.universe = universe.terms, universe.strict, universe
         self.notes: list[str] = []
-        self.valued, self.fresh = False, (Var(f"#v{n}") for n in count(1))
+        self.fresh = (Var(f"#v{n}") for n in count(1))
         every = list(walk(body))
         self.relations = {p.relation for p in every if isinstance(p, Atom)}
         self.matched = {t for p in every if isinstance(p, Atom | Closure | OneOf) for t in terms(p)}
@@ -223,7 +239,6 @@ class _Resolver:
         tail = self.choices(
             atom.tail, atom.tail in self.literals and (valued or self.strict), embedded
         )
-        self.valued |= not embedded or (valued and isinstance(tail, Var))
         return self.with_ends(Atom(relation, 0, 0, atom.known or known or not embedded), head, tail)
 
     def with_ends(self, formula: Atom | Closure, *ends: Var | list[int]) -> Formula:
@@ -239,11 +254,7 @@ class _Resolver:
 
     def choices(self, term: Term, literal: bool, entity: bool = True) -> Var | list[int]:
         """What a constant may stand for where there may be a ``literal`` or an ``entity``."""
-        if isinstance(term, Var):
-            return term
-        found = self.constant(term, literal, entity)
-        self.valued |= max(found) >= self.graph.num_entities
-        return found
+        return term if isinstance(term, Var) else self.constant(term, literal, entity)
 
     def constant(self, name: str | int, literal: bool, entity: bool) -> list[int]:
         graph = self.graph
@@ -322,9 +333,6 @@ class _Resolver:
                     found.append(
                         Compare("is", first, second) if equal else Different(first, second)
                     )
-                self.valued |= any(
-                    isinstance(t, int) and t >= self.graph.num_entities for t in (first, second)
-                )
         return join(Or if equal else And, found)
 
     def by_value(self, *sides: Term) -> bool:
@@ -335,7 +343,7 @@ class _Resolver:
             if isinstance(side, int) and (
                 graph.has_embedded_literals or side >= graph.num_entities
             ):
-                return isinstance(self.universe.spell(np.array([side]))[0], Literal)
+                return isinstance(self.universe.spell_one(side), Literal)
             return isinstance(side, Var) and (side in self.literals or "#" in side.name)
 
         def valued(side: Term) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Set
 from dataclasses import replace
 from typing import Any
 
+from qgraph.errors import QueryError
 from qgraph.query.formula import (
     And,
     Closure,
@@ -22,7 +23,11 @@ from qgraph.query.formula import (
     with_parts,
     with_terms,
 )
-from qgraph.query.shape import ambiguous
+
+
+def scoped(body: Formula, head: tuple[Var, ...]) -> Formula:
+    """``body`` with all variables but those of the ``head`` declared, under distinct names."""
+    return quantified(renamed(body, head), set(head))
 
 
 def renamed(body: Formula, head: tuple[Var, ...]) -> Formula:
@@ -57,7 +62,10 @@ def quantified(formula: Formula, outer: Set[Var]) -> Formula:
     for variable, uses in Counter(v for wall in walls for v in free(wall)).items():
         if uses > 1 and variable not in here and variable not in outer:
             if all(isinstance(wall, Not) for wall in walls if variable in free(wall)):
-                raise ambiguous(variable.name)
+                raise QueryError(
+                    f"?{variable.name} occurs only in separate negations, which is ambiguous: give "
+                    "each its own variable, or bind it outside them with an atom or 'exists'"
+                )
             here.append(variable)
     inside = {*outer, *here}
 
@@ -65,7 +73,9 @@ def quantified(formula: Formula, outer: Set[Var]) -> Formula:
         if isinstance(part, Exists):
             return visit(part.part)
         if isinstance(part, And | Or):
-            return with_parts(part, [visit(p) for p in part.parts])
+            inner = [visit(p) for p in part.parts]
+            flat = (parts(p) if type(p) is type(part) and parts(p) else (p,) for p in inner)
+            return with_parts(part, [p for some in flat for p in some])
         return with_parts(part, [quantified(p, {*inside, *declared(part)}) for p in parts(part)])
 
     body = visit(formula)

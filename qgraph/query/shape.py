@@ -1,8 +1,7 @@
 """A query as its shape and the ids that fill it. Queries of one shape share one plan."""
 
 import re
-from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import cached_property
 from typing import NamedTuple
@@ -28,8 +27,10 @@ from qgraph.query.formula import (
     Query,
     Term,
     Var,
+    free,
     walk,
 )
+from qgraph.query.scopes import scoped
 from qgraph.query.text import parse_text
 
 ANSWER = 0
@@ -177,36 +178,34 @@ def encode(query: str | Query, vocabulary: Vocabulary | None = None) -> Encoded:
     query.check_size()
     if form := extended_form(query):
         raise QueryError(f"a query with {form} has no graph to batch or score: use Model.ask")
+    return encode_scoped(replace(query, body=scoped(query.body, query.head)), vocabulary)
+
+
+def encode_scoped(query: Query, vocabulary: Vocabulary | None = None) -> Encoded:
+    """The same for a query whose variables are declared and distinct, as in a resolved one."""
     return _Encoder(query, vocabulary).finish()
-
-
-def ambiguous(name: str) -> QueryError:
-    return QueryError(
-        f"?{name} occurs only in separate negations, which is ambiguous: give "
-        "each its own variable, or bind it outside them with an atom or 'exists'"
-    )
 
 
 class _Encoder:
     def __init__(self, query: Query, vocabulary: Vocabulary | None) -> None:
-        self.vocabulary = vocabulary
-        self.entities = [-1]
-        self.names = {ANSWER: query.head[0].name}
+        self.vocabulary, self.answer = vocabulary, query.head[0]
+        self.entities, self.nodes = [-1], {self.answer: ANSWER}
         self.edges: list[tuple[int, int, int, int, int]] = []  # head, tail, kind, op, relation
         self.ops: list[tuple[int, int]] = [(Op.AND, -1)]
-        self.free = {query.head[0].name: ANSWER}
-        self.declared: dict[int, int] = {}  # the scope of each quantified variable
-        self.seen: dict[int, list[tuple[int, ...]]] = defaultdict(list)  # the NOTs above each use
-        self.add(query.body, 0, (0,), {})
+        self.scopes: dict[Var, int] = {}
+        if self.answer not in free(query.body):
+            raise QueryError(f"the answer variable ?{self.answer.name} is in no atom")
+        self.add(query.body, 0)
 
-    def add(self, formula: Formula, op: int, nots: tuple[int, ...], scope: dict[str, list]) -> None:
-        """Put ``formula`` beneath ``op``. ``scope`` gives each quantified name [its NOT, node]."""
+    def add(self, formula: Formula, op: int) -> None:
+        """Put ``formula`` beneath ``op``. A quantifier stands right beneath the root or a NOT."""
         match formula:
             case Exists(variables, part):
-                self.add(part, op, nots, scope | {v.name: [nots[-1], None] for v in variables})
+                self.scopes |= dict.fromkeys(variables, op)
+                self.add(part, op)
             case Not(part):
                 self.ops.append((Op.NOT, op))
-                self.add(part, len(self.ops) - 1, (*nots, len(self.ops) - 1), scope)
+                self.add(part, len(self.ops) - 1)
             case And(parts) | Or(parts):
                 if not parts:
                     raise QueryError("an 'and' or 'or' has no parts")
@@ -215,17 +214,16 @@ class _Encoder:
                     self.ops.append((kind, op))
                     op = len(self.ops) - 1
                 for part in parts:
-                    self.add(part, op, nots, scope)
+                    self.add(part, op)
             case Compare(sign, head, tail):
                 different = Different(head, tail)
-                self.add(Not(different) if _IDENTITIES[sign] else different, op, nots, scope)
+                self.add(Not(different) if _IDENTITIES[sign] else different, op)
             case Different(head, tail):
-                ends = self.node(head, nots, scope), self.node(tail, nots, scope)
-                self.edges.append((*ends, EdgeKind.DIFFERENT, op, -1))
+                self.edges.append((self.node(head), self.node(tail), EdgeKind.DIFFERENT, op, -1))
             case Atom(str() | int() as relation, head, tail, known):
                 if isinstance(relation, str):
                     relation = 2 * self.names_for(relation).relations.find(relation)
-                ends = self.node(head, nots, scope), self.node(tail, nots, scope)
+                ends = self.node(head), self.node(tail)
                 self.edges.append((*ends, EdgeKind.KNOWN if known else EdgeKind.ATOM, op, relation))
 
     def names_for(self, name: str) -> Vocabulary:
@@ -233,45 +231,22 @@ class _Encoder:
             raise QueryError(f"the name {name!r} needs a vocabulary")
         return self.vocabulary
 
-    def node(self, term: Term, nots: tuple[int, ...], scope: dict[str, list]) -> int:
-        new = len(self.entities)
-        if not isinstance(term, Var):
-            found = self.names_for(term).entities.find(term) if isinstance(term, str) else term
-            self.entities.append(found)
-            return new
-        if term.name in scope:
-            binding = scope[term.name]
-            node = binding[1] = binding[1] or new
-            self.declared[node] = binding[0]
-        else:
-            node = self.free.setdefault(term.name, new)
-        if node == new:
-            self.entities.append(-1)
-            name = term.name
-            while name in self.names.values():
-                name += "'"
-            self.names[node] = name
-        self.seen[node].append(nots)
-        return node
-
-    def scope(self, node: int) -> int:
-        if node in self.declared:
-            return self.declared[node]
-        if node not in self.names or node == ANSWER:
-            return 0
-        uses = self.seen[node]
-        outermost = min(uses, key=len)
-        if any(use[: len(outermost)] != outermost for use in uses):
-            raise ambiguous(self.names[node])
-        return outermost[-1]
+    def node(self, term: Term) -> int:
+        if isinstance(term, Var):
+            if term not in self.nodes:
+                self.nodes[term] = len(self.entities)
+                self.entities.append(-1)
+            return self.nodes[term]
+        entity = self.names_for(term).entities.find(term) if isinstance(term, str) else term
+        self.entities.append(entity)
+        return len(self.entities) - 1
 
     def finish(self) -> Encoded:
-        if ANSWER not in self.seen:
-            raise QueryError(f"the answer variable ?{self.names[ANSWER]} is in no atom")
-        nodes = range(len(self.entities))
-        kinds = [NodeKind.VARIABLE if n in self.names else NodeKind.ANCHOR for n in nodes]
-        kinds[ANSWER] = NodeKind.ANSWER
+        kinds, scopes = [NodeKind.ANCHOR] * len(self.entities), [0] * len(self.entities)
+        for variable, node in self.nodes.items():
+            kinds[node] = NodeKind.ANSWER if node == ANSWER else NodeKind.VARIABLE
+            scopes[node] = self.scopes.get(variable, 0)
         *edges, relations = zip(*self.edges, strict=True)
-        ops = zip(*self.ops, strict=True)
-        shape = Shape(tuple(kinds), tuple(map(self.scope, nodes)), *edges, *ops)
-        return Encoded(shape, tuple(self.entities), relations, self.names)
+        shape = Shape(tuple(kinds), tuple(scopes), *edges, *zip(*self.ops, strict=True))
+        names = {node: variable.name for variable, node in self.nodes.items()}
+        return Encoded(shape, tuple(self.entities), relations, names)

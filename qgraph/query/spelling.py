@@ -1,5 +1,6 @@
 """Encoded queries, written as text again."""
 
+from qgraph.kg.inverses import is_inverse, uninverted
 from qgraph.kg.vocabulary import Vocabulary
 from qgraph.query.formula import And, Atom, Different, Exists, Formula, Not, Or, Query, Term, Var
 from qgraph.query.shape import ANSWER, EdgeKind, Encoded, Op, Part
@@ -18,8 +19,8 @@ def to_formula(query: Encoded, part: Part, bound: dict[int, int]) -> Formula:
         kind, relation = query.shape.edge_kind[part.edge], query.relations[part.edge]
         if kind == EdgeKind.DIFFERENT:
             return Different(*ends)
-        head, tail = reversed(ends) if relation % 2 else ends
-        return Atom(relation & ~1, head, tail, kind == EdgeKind.KNOWN)
+        head, tail = reversed(ends) if is_inverse(relation) else ends
+        return Atom(uninverted(relation), head, tail, kind == EdgeKind.KNOWN)
     parts = tuple(to_formula(query, p, bound) for p in part.parts)
     whole = parts[0] if len(parts) == 1 else (Or if part.op == Op.OR else And)(parts)
     # Without a quantifier, a variable that occurs only beneath negations would be bound there.
@@ -33,20 +34,10 @@ def _unnegated(parts: tuple[Part, ...]) -> frozenset[int]:
     return frozenset().union(*found)
 
 
-def _write(query: Encoded, body: Formula, names: Vocabulary, labels: bool) -> str:
+def spell_query(query: Encoded, names: Vocabulary, labels: bool = True) -> str:
+    """The query in the text syntax. Labels read better, but only names are sure to be unique."""
     entity, relation = (
         n.label if labels else n.names.__getitem__ for n in (names.entities, names.relations)
     )
-    return to_text(Query(Var(query.name(ANSWER)[1:]), body), entity, lambda r: relation(r // 2))
-
-
-def spell_query(query: Encoded, names: Vocabulary, labels: bool = True) -> str:
-    """The query in the text syntax. Labels read better, but only names are sure to be unique."""
-    return _write(query, to_formula(query, query.shape.root, {}), names, labels)
-
-
-def spell_part(query: Encoded, part: Part, bound: dict[int, int], names: Vocabulary) -> str:
-    """A sub-formula, with the entities in ``bound`` in place of their variables."""
-    formula = to_formula(query, part, bound)
-    text = _write(query, formula, names, True).partition(" : ")[2]
-    return text if isinstance(formula, Atom | Different | Not) else f"({text})"
+    whole = Query(Var(query.name(ANSWER)[1:]), to_formula(query, query.shape.root, {}))
+    return to_text(whole, entity, lambda r: relation(r // 2))

@@ -16,6 +16,7 @@ from qgraph.evidence.facts import Facts
 from qgraph.evidence.hidden import Hidden
 from qgraph.evidence.source import Given
 from qgraph.kg.holdout import shuffle
+from qgraph.kg.inverses import inverse_of
 from qgraph.tensors import block_rows, spans
 
 _BLOCK = 4096
@@ -78,7 +79,7 @@ class Judge:
         heads, relations, tails = edges.T.contiguous()
         sizes = self.sizes[relations]
         chance, judged = self.missing * sizes, (sizes > 1) & self.calibrator.predicts[relations]
-        for entities, way in ((heads, relations), (tails, relations ^ 1)):
+        for entities, way in ((heads, relations), (tails, inverse_of(relations))):
             count = given.edges(entities, way)
             chance *= torch.where(count > 0, count, self.unseen[way]) / sizes
             judged &= given.degree(entities) > 0

@@ -8,6 +8,7 @@ from torch import Tensor
 from qgraph.evidence.shown import ShownEdges, as_recorded
 from qgraph.evidence.source import Given, Source
 from qgraph.kg.index import decode, encode
+from qgraph.kg.inverses import inverse_of
 from qgraph.progress import progress_bar
 from qgraph.tensors import block_rows, largest
 
@@ -132,7 +133,7 @@ def likeliest(
     if complete and len(keys) == size:
         best_passed_over = (near[-1] + shown.rows.ceiling) / 2
         if (scores >= best_passed_over).sum() < top:
-            inverse_keys, far, _ = search([relation ^ 1 for relation in relations])
+            inverse_keys, far, _ = search([inverse_of(relation) for relation in relations])
             inverses = decode(inverse_keys, width)
             new = ~torch.isin(encode(as_recorded(inverses), width), keys)
             edges = torch.cat([edges, as_recorded(inverses[new])])

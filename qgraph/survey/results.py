@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from qgraph.asking.answers import Edge, format_score
-from qgraph.display import html_table, printable, text_table
+from qgraph.display import Tabular
 from qgraph.errors import require
 
 
 @dataclass(frozen=True, repr=False)
-class Listing[T](Sequence[T]):
-    """A sequence that prints as a table, in a terminal or a notebook."""
+class Listing[T](Tabular, Sequence[T]):
+    """Some scored items under a title."""
 
     title: str
     items: tuple[T, ...]
@@ -43,25 +43,15 @@ class Listing[T](Sequence[T]):
         """A pandas DataFrame of :meth:`records`. It needs the ``viz`` extra."""
         return require("pandas", "viz").DataFrame(self.records(), columns=self.columns)
 
-    def _rows(self) -> list[list[Any]]:
+    def _table(self) -> tuple[list[list[Any]], list[list[str]]]:
         rows = [
             [str(place), *(row[key] for key in self.shown), format_score(row["score"])]
             for place, row in enumerate(self.records(), 1)
         ]
-        return [["", *self.shown, "score"], *rows]
+        return [["", *self.shown, "score"], *rows], list(map(self._why, self))
 
-    def __repr__(self) -> str:
-        header, *rows = text_table(self._rows(), numbers=(0, len(self.shown) + 1)).split("\n")
-        lines = [header if rows else "None."]
-        for row, item in zip(rows, self, strict=True):
-            lines += [row, *(f"      {printable(line)}" for line in self._why(item))]
-        return "\n".join(lines + self.notes)
-
-    def _repr_html_(self) -> str:
-        rows = self._rows()
-        if any(why := list(map(self._why, self))):
-            rows = [[*row, cell] for row, cell in zip(rows, ["why", *why], strict=True)]
-        return html_table(rows, " ".join([f"{self.title}.", *self.notes]))
+    def _around(self) -> tuple[str, list[str]]:
+        return self.title, self.notes if self.items else ["None.", *self.notes]
 
 
 class Edges(Listing[Edge]):

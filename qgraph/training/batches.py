@@ -9,6 +9,7 @@ from torch import Tensor
 
 from qgraph.distributed import Shard
 from qgraph.kg.index import FactIndex
+from qgraph.kg.inverses import inverse_of
 from qgraph.tensors import offsets, spans
 
 TAILS_PER_ROW = 8
@@ -63,7 +64,9 @@ class Negatives:
         if count:
             relation, entity = index.pairs.cpu() // self.width, index.pairs.cpu() % self.width
             pairs = index.relation_ptr.cpu().diff().double()
-            in_range = torch.bincount(entity, pairs[relation ^ 1] / pairs[relation], self.width)
+            in_range = torch.bincount(
+                entity, pairs[inverse_of(relation)] / pairs[relation], self.width
+            )
             roles = torch.bincount(entity, minlength=self.width).double()
             mixture = 0.15 / self.width + 0.25 * roles / roles.sum()
             chance = (count * (mixture + 0.6 * in_range / in_range.sum())).clamp_(max=1)

@@ -5,6 +5,8 @@ Rules and roles are cheap to count again, so where those are few, folds teach th
 """
 
 import math
+from collections.abc import Sequence
+from functools import partial
 from itertools import permutations
 from typing import Any, NamedTuple
 
@@ -12,9 +14,10 @@ import torch
 from torch import Tensor, nn
 
 from qgraph.distributed import ALONE, Shard
-from qgraph.evidence.calibrator import Calibrator
+from qgraph.evidence.calibrator import COUNTED, Calibrator
 from qgraph.evidence.embedding import Embedding, Softmax
 from qgraph.evidence.facts import Facts
+from qgraph.evidence.popularity import Popularity
 from qgraph.evidence.source import Given, Source
 from qgraph.kg import holdout
 from qgraph.kg.graph import KnowledgeGraph
@@ -22,12 +25,12 @@ from qgraph.kg.index import FactIndex
 from qgraph.training import folds
 from qgraph.training.checks import Check, Comparison, interval
 from qgraph.training.examples import ROWS, Examples, collect
-from qgraph.training.folds import Fold, Folds, count_sources
+from qgraph.training.folds import Fold, Folds
 from qgraph.training.optimising import centre, initialise, optimise, rank_losses
-from qgraph.training.rules import Draws, affordable_breadth, candidates
 
 _ENOUGH, _FOLDS = 3000, 4  # held-out facts with which no fold is added, and the most folds
 _ADAPTING = 6000, 10  # the held-out facts wanted and the most folds, in a transfer
+_POOLED = 200  # the most facts of a relation that those of another graph count as
 _PRIOR_STEPS = 300
 _ASIDE = 1000  # validation facts by which the fit is judged, and at most a quarter of them
 _SMALL = range(20, 4000)  # facts
@@ -66,19 +69,22 @@ def _with_scores(given: Given, sources: list[Source]) -> Calibrator:
 
 
 def _start_from(prior: Calibrator, calibrator: Calibrator) -> None:
-    calibrator.inherit(prior.named_parameters()).shared.data[0] = 2 * math.log(0.5)
+    calibrator.inherit(prior.named_parameters(), prior.columns())
+    calibrator.shared.data[0] = 2 * math.log(0.5)
+
+
+def _for_fold(sources: list[Source], given: Given) -> list[Source]:
+    return [source.for_fold(given) for source in sources]
 
 
 def _joined(some: list[Fold]) -> Examples:
     return Examples.join([fold.examples for fold in some])
 
 
-def fit_calibrator(
-    predictor: nn.Module, kg: KnowledgeGraph, index: FactIndex, linked: bool = True, seed: int = 0
-) -> Fitted:
-    """For a ``predictor`` that has seen the training facts in ``index``, and no others."""
-    given = Given(predictor, Facts(index))
-    sources = count_sources(given, linked, seed)
+def fit_calibrator(given: Given, kg: KnowledgeGraph, added: Sequence[type[Source]] = ()) -> Fitted:
+    """For a predictor that has seen the ``given`` training facts, with some ``added`` sources."""
+    index, seed = given.facts.index, given.seed
+    sources = [kind.fit(given) for kind in (*COUNTED, *added)]
     calibrator, prior = _with_scores(given, sources), _fresh_prior(sources, index)
 
     place, order = holdout.shuffle(kg.valid, index.num_entities, seed).sort()
@@ -88,9 +94,10 @@ def fit_calibrator(
     first = examples.without_aside(shard)
     count = folds.needed(len(kg.train), _ENOUGH - len(valid), _FOLDS)
     missing = holdout.missing_share(len(kg.train), len(valid))
-    parts = [fold.examples for fold in Folds(kg.train, index, missing, linked).draw(count, seed)]
+    some = Folds(kg.train, given, missing, partial(_for_fold, sources)).draw(count, seed)
+    parts = [fold.examples for fold in some]
     if len(valid) or not parts:
-        parts.append(first.without_scores(len(prior.entity_features)))
+        parts.append(first.without_scores())
     optimise(prior, Examples.join(parts), seed, most=_PRIOR_STEPS, shard=shard)
 
     _start_from(prior, calibrator)
@@ -107,32 +114,29 @@ def fit_calibrator(
 
 
 def fit_across_folds(
-    predictor: nn.Module, kg: KnowledgeGraph, index: FactIndex, linked: bool = True, seed: int = 0
+    given: Given, kg: KnowledgeGraph, added: Sequence[type[Source]] = ()
 ) -> Fitted:
     """The same for a small graph, where a handful of validation facts would decide everything.
 
     Every fact is held out in turn, several times over, and the rules are then counted in all facts.
     The embedding joins them only if the validation facts clearly show that it helps.
     """
-    whole = Given(predictor, Facts.of(kg, "valid", index.device))
+    index, seed, facts = given.facts.index, given.seed, kg.facts("valid")
+    whole = given._replace(facts=Facts.of(kg, "valid", index.device), small=True)
+    sources = [kind.fit(whole) for kind in (*COUNTED, *added)]
     missing = holdout.missing_share(len(kg.train), len(kg.valid))
-    facts = kg.facts("valid")
-    breadth = affordable_breadth(whole.facts.index)
-    among = candidates(whole.facts, Draws(seed, index.device), breadth=breadth)
-    every = Folds(facts, whole.facts.index, missing, linked, among=among)
+    every = Folds(facts, whole, missing, partial(_for_fold, sources))
     rounds = min(math.ceil(_TURNS / len(facts)), _ROUNDS)
     seeds = [(seed * _ROUNDS + number) * folds.ROUND for number in range(rounds)]
     checked = every.draw(folds.ROUND, seeds[0], holdout.MIRRORED)
     if len(checked) < 2:
-        return fit_calibrator(predictor, kg, index, linked, seed)
+        return fit_calibrator(given, kg, added)
     further = [fold for other in seeds[1:] for fold in every.draw(folds.ROUND, other)]
-    sources = count_sources(whole, linked, seed, among=among)
     prior = _fresh_prior(sources, index)
     firmness = _FIRMNESS * rounds  # A fact is no more evidence for being held out again.
     optimise(prior, _joined(checked + further), seed, firmness=firmness, **_STEADY)
 
-    given = Given(predictor, Facts(index))
-    embedded = _with_scores(given, count_sources(given, linked, seed, among=among))
+    embedded = _with_scores(given, _for_fold(sources, given))
     examples = collect(embedded, given, kg.valid, seed=seed)
     calibrator = prior.over(sources, index.num_relations)
     if embeds := _embedding_helps(prior, examples):
@@ -150,7 +154,7 @@ def fit_across_folds(
 
 def _embedding_helps(prior: Calibrator, examples: Examples) -> bool:
     """Whether a share of the embedding's score surely lifts held-out facts above their rivals."""
-    logits = examples.without_scores(len(prior.entity_features)).logits(prior)
+    logits = examples.without_scores().logits(prior)
     without = rank_losses(examples, logits)
     rows = examples.row[examples.held_out]
     for share in _BLENDS:
@@ -174,17 +178,29 @@ def _cross_check(some: list[Fold], index: FactIndex, seed: int) -> Comparison:
 
 
 def adapt(
-    parent: Calibrator, prior: Calibrator, given: Given, facts: Tensor, missing: float, seed: int
+    parent: Calibrator, prior: Calibrator, given: Given, facts: Tensor, missing: float
 ) -> Calibrator:
     """A calibrator for other entities: the ``prior``, tuned on folds of their ``facts`` ``[n, 3]``.
 
     The rules are the ``parent``'s and their own, with the counts of both graphs.
     """
-    index, linked = given.facts.index, parent.linked
-    calibrator = prior.over(count_sources(given, linked, seed, parent), index.num_relations)
+    popularity = parent.sources[Popularity.name]
+    assert isinstance(popularity, Popularity)
+
+    def pooled(given: Given) -> list[Source]:
+        own = given.facts.index.edge_ptr.diff()
+        earlier = nn.functional.pad(popularity.edges, (0, len(own) - len(popularity.edges)))
+        earlier = earlier / (1 + earlier / _POOLED)
+        share = earlier / (earlier + own).clamp(min=1e-9)
+        kept = [
+            source.transferred(given, share) for source in parent if source is not parent.scores
+        ]
+        return kept + [kind.fit(given) for kind in COUNTED if kind.name not in parent.sources]
+
+    calibrator = prior.over(pooled(given), given.facts.index.num_relations)
     count = folds.needed(len(facts), *_ADAPTING)
-    if some := Folds(facts, index, missing, linked, parent).draw(count, seed):
-        optimise(calibrator, _joined(some), seed, 0.5, _PRIOR_STEPS)
+    if some := Folds(facts, given, missing, pooled).draw(count, given.seed):
+        optimise(calibrator, _joined(some), given.seed, 0.5, _PRIOR_STEPS)
     return calibrator
 
 

@@ -5,7 +5,7 @@ includes pairs of a head and a relation that have no held-out fact, or no fact a
 them, the calibrator would believe that every pair lacks something.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,9 +16,9 @@ from qgraph.evidence.links import Links
 from qgraph.evidence.source import Given, Pairs
 from qgraph.kg.holdout import MIRRORED
 from qgraph.kg.index import FactIndex, with_inverses
-from qgraph.tensors import block_rows, find, largest, offsets
+from qgraph.kg.inverses import inverse_of
+from qgraph.tensors import Draws, block_rows, find, largest, offsets
 from qgraph.training.rows import sample_rows
-from qgraph.training.rules import Draws
 
 ROWS = 12_000  # with a held-out fact, in one sample
 _SCORES = 2**31  # fewer rows are taken where they would hold more scores than this
@@ -81,13 +81,10 @@ class Examples(NamedTuple):
         held_out, weight = self.held_out & ~self.aside, self.weight * ~self.aside
         return self._replace(shift=self.shift + (-share).log1p(), held_out=held_out, weight=weight)
 
-    def without_scores(self, entity_features: int) -> Examples:
-        """What a calibrator with no source of scores sees, which has fewer ``entity_features``."""
+    def without_scores(self) -> Examples:
+        """What a calibrator sees that has no scores from the predictor."""
         return self._replace(
-            row_features=self.row_features[:, :0],
-            head_features=self.head_features[:, :entity_features],
-            score=torch.zeros_like(self.score),
-            tail_features=self.tail_features[:, :entity_features],
+            row_features=self.row_features[:, :0], score=torch.zeros_like(self.score)
         )
 
     def logits(self, calibrator: Calibrator) -> Tensor:
@@ -125,12 +122,18 @@ def describe(
         ones,
         row,
         scores[0].take(position) if scores else ones[row] * 0,
-        calibrator.entities(given, position % width, relations[row] ^ 1),
+        calibrator.entities(given, position % width, inverse_of(relations[row])),
         row < 0,
         row < 0,
         ones[row],
         listed,
     )
+
+
+def _strength(source: Any, found: Pairs) -> Tensor:
+    """``[edges]``: the odds with which each edge that a source knows of is sampled."""
+    odds = (2 * source.strength(found.features)).exp()
+    return odds if found.group is None else odds[found.group]
 
 
 class _Collector:
@@ -177,7 +180,7 @@ class _Collector:
         ]
         position, times = torch.cat(tails).unique(return_counts=True)
         row, tail = position // width, position % width
-        own = index.edges_from(tail, relations[row] ^ 1)[1] / size[row].clamp(min=1)
+        own = index.edges_from(tail, inverse_of(relations[row]))[1] / size[row].clamp(min=1)
         return position, times / (2 * own + index.degree[tail] / len(index.tails) + 1 / width) / (
             _DRAWN // 4
         )
@@ -197,10 +200,9 @@ class _Collector:
             out.view(-1).index_fill_(0, recorded, -1e4)
             certain.append((largest(out, _BEST)[1] + first[:, None]).flatten())
         pairs = calibrator.pairs(given, heads, relations)
-        strengths = [
-            (2 * p.features[:, :6].mean(1)).exp()[p.group if p.group is not None else slice(None)]
-            for p in pairs.values()
-        ]
+        dense = {source.name: source.rows(given, heads, relations) for source in calibrator.dense}
+        certain += [(largest(rows, _BEST)[1] + first[:, None]).flatten() for rows in dense.values()]
+        strengths = [_strength(calibrator.sources[name], found) for name, found in pairs.items()]
         reached, place = torch.cat([p.position for p in pairs.values()]).unique(return_inverse=True)
         strength = row_weight.new_zeros(len(reached)).index_add_(0, place, torch.cat(strengths))
         strength *= ~find(recorded, reached)[1]
@@ -210,10 +212,8 @@ class _Collector:
         drawn, share = self.drawn(relations)
         apart = ~find(reached, drawn)[1]
         sure = torch.cat(certain).unique()
-        position, weight = (
-            torch.cat([reached[taken], drawn[apart]]),
-            torch.cat([1 / chance[taken], share[apart]]),
-        )
+        position = torch.cat([reached[taken], drawn[apart]])
+        weight = torch.cat([1 / chance[taken], share[apart]])
         apart = ~find(sure, position)[1]
         position, order = torch.cat([sure, position[apart]]).sort()
         weight = torch.cat([torch.ones_like(sure), weight[apart]])[order]
@@ -222,6 +222,9 @@ class _Collector:
         usable = ~find(recorded, position)[1] & ~mirrored
         position, weight = position[usable], weight[usable]
         examples = describe(calibrator, given, heads, relations, position, scores, pairs)
+        each = torch.arange(len(position), device=position.device)
+        for name, rows in dense.items():
+            examples.pairs[name] = Pairs(each, rows.take(position)[:, None], each)
         held, aside = (find(some, position)[1] for some in (held, aside))
         return examples._replace(row_weight=row_weight, weight=weight, held_out=held, aside=aside)
 
@@ -242,7 +245,7 @@ def collect(
     """
     index = given.facts.index
     collector, size, out = _Collector(calibrator, given, held_out, aside, seed), 512, None
-    if calibrator.scores:
+    if calibrator.scores or calibrator.dense:
         rows = max(min(rows, _SCORES // 2 // index.num_entities), 1000)
         size = block_rows(index.num_entities, index.device)
         out = torch.empty(size, index.num_entities, device=index.device)

@@ -1,30 +1,23 @@
 """Holding parts of the facts out in turn, with the rules and statistics counted again for each."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 from torch import Tensor, nn
 
 from qgraph.evidence.calibrator import Calibrator
-from qgraph.evidence.exclusions import Exclusions
 from qgraph.evidence.facts import Facts
-from qgraph.evidence.links import Links
-from qgraph.evidence.paths import Paths
-from qgraph.evidence.popularity import Popularity
-from qgraph.evidence.roles import Roles
 from qgraph.evidence.source import Given, Source
 from qgraph.kg import holdout
 from qgraph.kg.index import FactIndex
 from qgraph.training.examples import Examples, collect
-from qgraph.training.rules import mine
 
 ROUND = 10
 """The folds in which every fact has its turn."""
 
 ALWAYS = 0.99
 """Mirrors by this share go into a fold together. The others stay, and show what one is worth."""
-
-_POOLED = 200  # the most facts of a relation that those of another graph count as
 
 
 class Fold(NamedTuple):
@@ -36,33 +29,6 @@ class Fold(NamedTuple):
     examples: Examples
 
 
-def count_sources(
-    given: Given,
-    linked: bool,
-    seed: int,
-    parent: Calibrator | None = None,
-    among: Tensor | None = None,
-) -> list[Source]:
-    """The sources that need no vectors, pooled with those of a ``parent`` from another graph.
-
-    ``among`` is as in :func:`mine`.
-    """
-    sources = [Roles.fit(given), Popularity.fit(given), Links.fit(given) if linked else Links()]
-    if parent is None:
-        return [*sources, Exclusions.fit(given, linked), mine(given.facts, seed, among=among)]
-    theirs = {source.name: source for source in parent}
-    rules, sizes, own = theirs["paths"], theirs["popularity"], sources[1]
-    assert (
-        isinstance(rules, Paths) and isinstance(sizes, Popularity) and isinstance(own, Popularity)
-    )
-    edges = nn.functional.pad(sizes.edges, (0, len(own.edges) - len(sizes.edges)))
-    edges = edges / (1 + edges / _POOLED)
-    share = edges / (edges + own.edges).clamp(min=1e-9)
-    pooled = [source.pooled(theirs[source.name], share) for source in sources]
-    exclusions = Exclusions.fit(given, linked, parent.exclusions)
-    return [*pooled, exclusions, mine(given.facts, seed, rules, among=among)]
-
-
 def needed(facts: int, wanted: int, most: int) -> int:
     """How many folds of so many ``facts`` hold out the number ``wanted``, up to ``most`` folds."""
     return min(max(math.ceil(wanted * ROUND / facts), 0), most, facts // 20)
@@ -71,21 +37,19 @@ def needed(facts: int, wanted: int, most: int) -> int:
 class Folds(NamedTuple):
     """The folds of ``facts`` ``[n, 3]``, whose examples read as if ``missing`` were held out.
 
-    ``whole`` is the index of those facts. The last three go to :func:`count_sources`.
+    ``whole`` is given those facts, and ``recount`` gives the sources for what is left of them.
     """
 
     facts: Tensor
-    whole: FactIndex
+    whole: Given
     missing: float
-    linked: bool
-    parent: Calibrator | None = None
-    among: Tensor | None = None
+    recount: Callable[[Given], list[Source]]
 
     def draw(self, count: int, seed: int, mirrored: float = ALWAYS) -> list[Fold]:
         """Up to ``count`` folds of one round. One that could spare no fact is left out."""
         if not count:
             return []
-        facts, entities = self.facts, self.whole.num_entities
+        facts, entities = self.facts, self.whole.facts.index.num_entities
         place = holdout.shuffle(facts, entities, seed, mirrored)
         size, found = math.ceil(len(facts) / ROUND), []
         for number in range(count):
@@ -98,10 +62,10 @@ class Folds(NamedTuple):
         return found
 
     def _fold(self, held: Tensor, seed: int) -> Fold:
-        whole, rest = self.whole, self.facts[~held]
+        whole, rest = self.whole.facts.index, self.facts[~held]
         index = FactIndex(rest, whole.num_entities, whole.num_relations).to(whole.device)
-        given = Given(nn.Module(), Facts(index))
-        sources = count_sources(given, self.linked, seed, self.parent, self.among)
+        given = self.whole._replace(predictor=nn.Module(), facts=Facts(index), seed=seed)
+        sources = self.recount(given)
         calibrator = Calibrator(sources, index.num_relations).to(index.device)
         examples = collect(calibrator, given, self.facts[held], seed=seed)
         shift = math.log(int(held.sum()) / len(rest) / self.missing)

@@ -5,24 +5,22 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from qgraph.errors import DataError, ModelError
 from qgraph.evidence.calibrator import Calibrator
-from qgraph.evidence.exclusions import Exclusions
 from qgraph.evidence.facts import Facts
-from qgraph.evidence.source import Given, Source
+from qgraph.evidence.source import Given
 from qgraph.io.readers import read_change
 from qgraph.kg import holdout
 from qgraph.kg.graph import KnowledgeGraph
 from qgraph.kg.index import FactIndex, decode, encode
 from qgraph.kg.matching import Known, extended, translate
 from qgraph.kg.vocabulary import Vocabulary
-from qgraph.model import Model
 from qgraph.nn.predictor import LinkPredictor
+from qgraph.snapshot import Snapshot
 from qgraph.training.calibrator import adapt, fit_calibrator, tune
-from qgraph.training.rules import is_sparse, mine
 from qgraph.training.tempering import temper
 from qgraph.training.vectors import solve_vectors
 from qgraph.weights import Weights
@@ -50,30 +48,17 @@ def _tallies(facts: Tensor, names: Vocabulary) -> tuple[Tensor, Tensor]:
     return facts[:, ::2].flatten().bincount(minlength=names.num_entities), relations
 
 
-def _grown(
-    calibrator: Calibrator, given: Given, new: Tensor, shaken: Tensor, seed: int
-) -> Calibrator:
-    """With all that is known of the relations in the mask ``new`` found afresh.
+def given_to(snapshot: Snapshot, predictor: nn.Module, graph: KnowledgeGraph) -> Given:
+    """What sources are fitted to: the training facts of ``graph``, as the ``snapshot``'s were."""
+    seed, linked = snapshot.settings.get("seed", 0), snapshot.weights.calibrator.linked
+    facts = Facts(graph.index().to(snapshot.device))
+    return Given(predictor, facts, None, graph.vocabulary, seed, linked)
 
-    So are those in the mask ``shaken``, but for their scale. In a dense graph they also keep their
-    path rules, which cost more there and matter less.
-    """
-    sources, dense = [], not is_sparse(given.facts.index)
-    for source in calibrator:
-        stays = source is calibrator.scores or (dense and source.name == "paths")
-        outdated = new if stays else new | shaken
-        if not outdated.any() or not list(source.buffers()):
-            sources.append(copy.deepcopy(source))
-            continue
-        fresh: Source
-        if source.name == "paths":
-            fresh = mine(given.facts, seed, None, 2 * outdated[::2].nonzero()[:, 0])
-        elif source.name == "exclusions":
-            fresh = Exclusions.fit(given, calibrator.linked)
-        else:
-            fresh = source.fit(given)
-        sources.append(source.grown(fresh, outdated))
-    return calibrator.over(sources, len(new))
+
+def updated(calibrator: Calibrator, given: Given, new: Tensor, shaken: Tensor) -> Calibrator:
+    """A copy with the same weights, over what :meth:`Source.updated` gives."""
+    pairs = ((source, source.updated(given, new, shaken)) for source in calibrator)
+    return calibrator.over([copy.deepcopy(a) if a is b else b for a, b in pairs], len(new))
 
 
 def _tables(weights: Weights, purpose: str) -> LinkPredictor:
@@ -105,7 +90,9 @@ def _with_validation(graph: KnowledgeGraph, changed: Tensor, share: float) -> Kn
     return replace(graph, train=graph.train[~held], valid=valid)
 
 
-def follow(model: Model, graph: KnowledgeGraph, changed: Tensor) -> tuple[KnowledgeGraph, Weights]:
+def follow(
+    snapshot: Snapshot, graph: KnowledgeGraph, changed: Tensor
+) -> tuple[KnowledgeGraph, Weights]:
     """The weights for ``graph``, which differs from the model's by the facts ``changed``.
 
     Where a relation has grown by much, the old validation facts no longer stand for it, and would
@@ -113,9 +100,9 @@ def follow(model: Model, graph: KnowledgeGraph, changed: Tensor) -> tuple[Knowle
     become validation facts in the graph that is returned. After a large update they tune the
     calibrator at once, since it may have brought entities unlike any before, such as hubs.
     """
-    names, old, device = graph.vocabulary, model.weights, model.device
-    seed, share = model.settings.get("seed", 0), model.missing / (1 + model.missing)
-    changed_share = len(changed) / max(len(model.graph.train), 1)
+    names, old, device = graph.vocabulary, snapshot.weights, snapshot.device
+    seed, share = snapshot.settings.get("seed", 0), snapshot.missing / (1 + snapshot.missing)
+    changed_share = len(changed) / max(len(snapshot.graph.train), 1)
     degrees, sizes = _tallies(graph.facts("valid").to(device), names)
     of_entity, now = _tallies(changed.to(device), names)
     of_entity += _padded(old.entity_changes, len(degrees))
@@ -128,20 +115,19 @@ def follow(model: Model, graph: KnowledgeGraph, changed: Tensor) -> tuple[Knowle
     entities = (of_entity > 0) & (of_entity >= STALE * degrees)
     relations = (of_relation > 0) & (of_relation >= STALE * sizes) | (enough & ~predicted)
 
-    predictor, index = old.predictor, graph.index().to(device)
-    grew = (len(degrees), len(sizes)) != (
-        model.vocabulary.num_entities,
-        model.vocabulary.num_relations,
-    )
+    predictor, given = old.predictor, given_to(snapshot, old.predictor, graph)
+    index = given.facts.index
+    before = snapshot.graph.vocabulary
+    grew = len(degrees) != before.num_entities or len(sizes) != before.num_relations
     if grew or type(predictor) is LinkPredictor:
         tables = _tables(old, "a new entity or relation")
         vectors = _padded(tables.entities, len(degrees)), _padded(tables.relations, len(sizes))
         predictor = LinkPredictor(tables.scorer, *vectors)
-        solve_vectors(predictor, index, entities, relations, model.settings, epochs=3)
+        solve_vectors(predictor, index, entities, relations, snapshot.settings, epochs=3)
         if changed_share < SWEEPING:
             temper(predictor, index, entities, seed)
-    given = Given(predictor, Facts(index))
-    calibrator = _grown(old.calibrator, given, relations, shaken, seed)
+    given = given._replace(predictor=predictor)
+    calibrator = updated(old.calibrator, given, relations, shaken)
     if len(graph.valid) and shaken.any():
         tune(calibrator, given, graph.valid, changed_share, seed)
     calibrator.predicts = enough | predicted & ~(relations & (sizes == 0))
@@ -151,12 +137,12 @@ def follow(model: Model, graph: KnowledgeGraph, changed: Tensor) -> tuple[Knowle
     return graph, weights
 
 
-def refitted(graph: KnowledgeGraph, weights: Weights) -> tuple[Calibrator, Calibrator]:
+def refitted(snapshot: Snapshot) -> tuple[Calibrator, Calibrator]:
     """The calibrator and its prior. A model of format 1 has to fit them first."""
+    graph, weights = snapshot.graph, snapshot.weights
     if weights.prior is not None:
         return weights.calibrator, weights.prior
-    index, linked = graph.index().to(weights.calibrator.shared.device), weights.calibrator.linked
-    return fit_calibrator(weights.predictor, graph, index, linked)[:2]
+    return fit_calibrator(given_to(snapshot, weights.predictor, graph), graph)[:2]
 
 
 def unlearned(
@@ -175,11 +161,11 @@ def unlearned(
     return predictor, calibrator.over([*others, scores], sizes[1])
 
 
-def transfer(model: Model, source: Any, options: dict[str, Any]) -> Model:
+def transfer(snapshot: Snapshot, source: Any, options: dict[str, Any]) -> Snapshot:
     """See :meth:`Model.transfer`."""
-    kg = read_change(source, Known(model.graph), **options)
-    old, device = model.weights, model.device
-    tables, seed, ours = _tables(old, "a transfer"), model.settings.get("seed", 0), model.vocabulary
+    kg = read_change(source, Known(snapshot.graph), **options)
+    old, device = snapshot.weights, snapshot.device
+    tables, ours = _tables(old, "a transfer"), snapshot.graph.vocabulary
     facts = kg.facts("valid")
     relations = extended(ours.relations, kg.vocabulary.relations, facts[:, 1] // 2)
     if len(relations) - len(ours.relations) == len(facts[:, 1].unique()):
@@ -191,19 +177,20 @@ def transfer(model: Model, source: Any, options: dict[str, Any]) -> Model:
     facts = translate(facts, kg.vocabulary, names)
     facts = decode(encode(facts, names.num_entities).unique(), names.num_entities)
     graph = replace(kg, vocabulary=names, train=facts, valid=facts[:0], test=facts[:0])
-    index = graph.index().to(device)
 
     predicted = _padded(old.calibrator.predicts, names.num_relations)
     some = torch.arange(names.num_entities, device=device) % len(tables.entities)
     vectors = tables.entities[some]  # they only give the new ones their scale
     predictor = LinkPredictor(tables.scorer, vectors, _padded(tables.relations, len(predicted)))
-    solve_vectors(predictor, index, index.degree >= 0, ~predicted, model.settings)
+    given = given_to(snapshot, predictor, graph)
+    index = given.facts.index
+    solve_vectors(predictor, index, index.degree >= 0, ~predicted, snapshot.settings)
 
-    parent, prior = refitted(model.graph, old)
-    missing = model.missing
-    calibrator = adapt(parent, prior, Given(predictor, Facts(index)), facts, missing, seed)
+    parent, prior = refitted(snapshot)
+    missing = snapshot.missing
+    calibrator = adapt(parent, prior, given, facts, missing)
     calibrator.predicts = predicted | (_tallies(facts, names)[1].to(device) >= LEAST_FACTS)
     weights = Weights(predictor, copy.deepcopy(old.messages), calibrator, copy.deepcopy(prior))
     dropped = ("validation_mrr", "comparison", "since_training", "update", "seconds")
-    settings = {key: value for key, value in model.settings.items() if key not in dropped}
-    return Model(graph, weights, settings | {"transferred": True, "missing": missing})
+    settings = {key: value for key, value in snapshot.settings.items() if key not in dropped}
+    return Snapshot.of(graph, weights, settings | {"transferred": True, "missing": missing})

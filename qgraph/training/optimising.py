@@ -42,10 +42,8 @@ def initialise(calibrator: Calibrator) -> Calibrator:
             term.first.data[:, -1] = 0  # the score, which a first fit does not have
     context = calibrator.tail_term.last.data[1]
     context.copy_(0.2 * torch.randn(context.shape, generator=generator))
-    links = calibrator.pair_terms["links"]
-    assert isinstance(links, Term)
-    links.first.data[0] = links.first.new_tensor([0, 6, 0])  # from a confidence of a half, up to 9
-    links.bias.data[0], links.last.data[0, 0] = -3, 3
+    for name, term in calibrator.pair_terms.items():
+        calibrator.sources[name].start(term)  # type: ignore[operator]
     return calibrator
 
 

@@ -8,8 +8,7 @@ import torch
 from torch import Tensor
 
 from qgraph.evidence.source import Given, Source
-from qgraph.tensors import find, look_up
-from qgraph.training.rules import Draws
+from qgraph.tensors import Draws, find, look_up
 
 _LEAST_ROWS = 512  # of each kind without a held-out fact, unless the graph is tiny
 _OFFERED = 8  # rows that are looked at for each that is wanted

@@ -10,7 +10,7 @@ from torch import Tensor
 from qgraph.kg.index import FactIndex
 from qgraph.nn.predictor import LinkPredictor
 from qgraph.nn.scorers.base import DistanceScorer
-from qgraph.training.rules import Draws
+from qgraph.tensors import Draws
 
 _ROWS, _SCORES = 512, 2**23  # the most that are compared, on each side
 _FEWEST, _DOUBT = 32, 50  # rows: fewer say nothing, and so many are believed by half

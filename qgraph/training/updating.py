@@ -4,10 +4,10 @@ import logging
 from typing import Any
 
 from qgraph.kg.matching import Known
-from qgraph.model import Model
+from qgraph.snapshot import Snapshot
 from qgraph.training import dropping, offers
 from qgraph.training.changing import change
-from qgraph.training.following import follow
+from qgraph.training.following import follow, given_to, updated
 
 log = logging.getLogger(__name__)
 
@@ -18,26 +18,36 @@ _FIRST = "added", "removed", "already_recorded", "not_recorded", "new_entities",
 """The summary begins with these and ``train_again``, as a program may read its CSV by position."""
 
 
-def update(model: Model, add: Any, remove: Any, options: dict[str, Any]) -> Model:
+def update(snapshot: Snapshot, add: Any, remove: Any, options: dict[str, Any]) -> Snapshot:
     """See :meth:`Model.update`."""
-    known = Known(model.graph)
-    wanted = offers.to_add(add, model.graph, known, options)
-    unwanted = offers.to_remove(remove, model.graph, known, options)
-    graph, changed, counts = change(model.graph, wanted, unwanted)
-    graph, weights = follow(model, graph, changed)
+    known = Known(snapshot.graph)
+    wanted = offers.to_add(add, snapshot.graph, known, options)
+    unwanted = offers.to_remove(remove, snapshot.graph, known, options)
+    graph, changed, counts = change(snapshot.graph, wanted, unwanted)
+    graph, weights = follow(snapshot, graph, changed)
     counts["removed_entities"] = 0
     if counts["removed"] and (gone := dropping.stranded(graph, changed)).any():
         graph = dropping.drop_from_graph(graph, gone)
         dropping.drop_from_weights(weights, gone)
+        if weights.calibrator.added:  # Their tables may have a row for each entity.
+            given = given_to(snapshot, weights.predictor, graph)
+            predicts = weights.calibrator.predicts
+            none = predicts & False
+            weights.calibrator = updated(weights.calibrator, given, none, none)
+            weights.calibrator.predicts = predicts
         counts["removed_entities"] = int(gone.sum())
     counts["skipped"] = wanted.skipped + unwanted.skipped
-    return Model(graph, weights, model.settings | _notes(model, counts))
+    return Snapshot.of(graph, weights, snapshot.settings | _notes(snapshot, counts))
 
 
-def _notes(model: Model, counts: dict[str, int]) -> dict[str, Any]:
+def _notes(snapshot: Snapshot, counts: dict[str, int]) -> dict[str, Any]:
     """The settings that tell of this update and of all since training, with their warnings."""
-    fresh = {"facts": len(model.graph.train) + len(model.graph.valid), "added": 0, "removed": 0}
-    since = model.settings.get("since_training", fresh)
+    fresh = {
+        "facts": len(snapshot.graph.train) + len(snapshot.graph.valid),
+        "added": 0,
+        "removed": 0,
+    }
+    since = snapshot.settings.get("since_training", fresh)
     since = since | {key: since[key] + counts[key] for key in ("added", "removed")}
     changes = since["added"] + since["removed"]
     if counts["not_recorded"]:

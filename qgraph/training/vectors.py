@@ -9,10 +9,9 @@ from torch import Tensor
 from qgraph.distributed import ALONE
 from qgraph.kg.index import FactIndex
 from qgraph.nn.predictor import LinkPredictor
-from qgraph.tensors import find, spans
+from qgraph.tensors import Draws, find, spans
 from qgraph.training.batches import Negatives, Rows
 from qgraph.training.gradients import adagrad, gradients
-from qgraph.training.rules import Draws
 from qgraph.training.settings import Settings
 
 _STEPS = 800  # There are fewer epochs where they would take more steps, but at least three.

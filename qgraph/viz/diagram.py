@@ -18,7 +18,7 @@ from qgraph.viz.text import SMALL, measure
 _LIFT, _INSET, _PORT = 2, 7, 9  # from a line to its text, a box to its title, and arrow to arrow
 
 
-class Group(NamedTuple):
+class Cluster(NamedTuple):
     """A box. ``number`` tells it from others with the same title."""
 
     number: int
@@ -31,7 +31,7 @@ class Node(NamedTuple):
 
     label: str
     style: Style
-    groups: tuple[Group, ...] = ()
+    groups: tuple[Cluster, ...] = ()
 
 
 class Link(NamedTuple):
@@ -41,19 +41,19 @@ class Link(NamedTuple):
     tail: Hashable
     label: str
     style: Style
-    groups: tuple[Group, ...] = ()
+    groups: tuple[Cluster, ...] = ()
     negated: bool = False
     note: str = ""
     rightwards: bool = True
 
 
-def shared_groups(node: Hashable, links: Iterable[Link], scope: int | None) -> tuple[Group, ...]:
+def shared_groups(node: Hashable, links: Iterable[Link], scope: int | None) -> tuple[Cluster, ...]:
     """The boxes that hold all the links of a node.
 
     A variable stays out of the negations beneath its ``scope``, the number of its operator.
     """
 
-    def holds(level: tuple[Group, ...]) -> bool:
+    def holds(level: tuple[Cluster, ...]) -> bool:
         beneath = scope is not None and level[0].number > scope
         return len(set(level)) == 1 and not (beneath and level[0].style == styles.OPERATORS["not"])
 

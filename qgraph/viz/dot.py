@@ -17,7 +17,7 @@ _NODE = {"shape": "box", "fixedsize": True, "label": ""}
 _ROOM = '<<TABLE BORDER="0" WIDTH="{:.0f}" HEIGHT="{:.0f}"><TR><TD></TD></TR></TABLE>>'
 
 
-class Layout(NamedTuple):
+class Placement(NamedTuple):
     """By an edge's key, ``curves`` has its Bézier control points and ``tips`` its arrow's tip."""
 
     size: Point
@@ -27,7 +27,7 @@ class Layout(NamedTuple):
     tips: dict[Hashable, Point]
 
 
-def lay_out(graph: nx.MultiDiGraph, titles: dict[Any, Point]) -> Layout:
+def lay_out(graph: nx.MultiDiGraph, titles: dict[Any, Point]) -> Placement:
     """Place a graph so that its edges run from left to right.
 
     Args:
@@ -62,7 +62,7 @@ def lay_out(graph: nx.MultiDiGraph, titles: dict[Any, Point]) -> Layout:
         numbers = [float(word) for word in text.replace(",", " ").split() if word not in ("s", "e")]
         return [(x, height - y) for x, y in zip(numbers[::2], numbers[1::2], strict=True)]
 
-    layout = Layout((width, height), {}, {}, {}, {})
+    layout = Placement((width, height), {}, {}, {}, {})
     for node, (w, h) in graph.nodes(data="size"):
         ((x, y),) = points(drawing.get_node(names[node]).attr["pos"])
         layout.nodes[node] = Rectangle(x - w / 2, y - h / 2, x + w / 2, y + h / 2)

@@ -30,7 +30,7 @@ from qgraph.query.formula import (
 from qgraph.query.resolve import Resolved, resolve
 from qgraph.query.shape import extended_form, parse
 from qgraph.viz import styles
-from qgraph.viz.diagram import Diagram, Group, Link, Node, shared_groups, towards
+from qgraph.viz.diagram import Cluster, Diagram, Link, Node, shared_groups, towards
 from qgraph.viz.text import NAME_LENGTH, wrap
 
 _SIGNS = {"is": "=", "<=": "≤", ">=": "≥", "!=": "≠"}
@@ -51,15 +51,15 @@ def formula_diagram(query: Any, source: Any) -> Diagram | None:
     if not isinstance(graph, KnowledgeGraph):
         graph = KnowledgeGraph(graph, torch.empty(0, 3, dtype=torch.long))
     resolved = resolve(query, getattr(source, "terms", None) or Terms(graph, graph.index("valid")))
-    return _Builder(resolved).diagram() if resolved.form else None
+    return _Diagrammer(resolved).diagram() if resolved.form else None
 
 
-class _Builder:
+class _Diagrammer:
     def __init__(self, resolved: Resolved) -> None:
         self.resolved, self.numbers = resolved, count(1)
         self.links: list[Link] = []
         self.nodes: dict[Hashable, Node] = {}
-        self.homes: dict[Var, tuple[Group, ...]] = {}  # the boxes in which a variable is declared
+        self.homes: dict[Var, tuple[Cluster, ...]] = {}  # the boxes in which a variable is declared
 
     def diagram(self) -> Diagram:
         query = self.resolved.query
@@ -81,7 +81,7 @@ class _Builder:
         return Diagram(nodes, towards(next(iter(nodes)), self.links))
 
     def node(
-        self, term: Term, groups: tuple[Group, ...], style: styles.Style = styles.ANCHOR
+        self, term: Term, groups: tuple[Cluster, ...], style: styles.Style = styles.ANCHOR
     ) -> Hashable:
         """A variable's own node, or a new one for each mention of a constant."""
         if isinstance(term, Var):
@@ -92,7 +92,7 @@ class _Builder:
         )
         return key
 
-    def visit(self, part: Formula, groups: tuple[Group, ...], branch: bool) -> None:
+    def visit(self, part: Formula, groups: tuple[Cluster, ...], branch: bool) -> None:
         negated = isinstance(part, Not) and isinstance(part.part, Atom | Closure | Compare | OneOf)
         if isinstance(part, Not) and negated:
             part = part.part
@@ -102,7 +102,7 @@ class _Builder:
                 number = f"?{n.name}" if isinstance(n := part.number, Var) else f"{n:g}"
                 counted = ", ".join(f"?{v.name}" for v in part.variables if "#" not in v.name)
                 title = f"count of {counted or 'solutions'} {_SIGNS.get(part.op, part.op)} {number}"
-            groups = (*groups, Group(next(self.numbers), title, styles.OPERATORS[word]))
+            groups = (*groups, Cluster(next(self.numbers), title, styles.OPERATORS[word]))
         if parts(part) and not isinstance(part, Closure):
             self.homes |= dict.fromkeys(declared(part), groups)
             for inner in parts(part):
@@ -110,7 +110,7 @@ class _Builder:
         else:
             self.leaf(part, groups, negated)
 
-    def leaf(self, part: Formula, groups: tuple[Group, ...], negated: bool) -> None:
+    def leaf(self, part: Formula, groups: tuple[Cluster, ...], negated: bool) -> None:
         text, style = self.resolved.spell(part), styles.ATOM
         if isinstance(part, OneOf) and not part.kind:
             if part.terms and not all("#" in v.name for v in part.terms if isinstance(v, Var)):

@@ -13,7 +13,7 @@ from qgraph.query.formula import Query
 from qgraph.query.network import to_networkx
 from qgraph.viz import styles
 from qgraph.viz.canvas import Canvas
-from qgraph.viz.diagram import Diagram, Group, Link, Node, legend, shared_groups, towards
+from qgraph.viz.diagram import Cluster, Diagram, Link, Node, legend, shared_groups, towards
 from qgraph.viz.formulas import formula_diagram
 from qgraph.viz.text import SMALL, wrap
 
@@ -140,7 +140,7 @@ def _diagram(graph: nx.MultiDiGraph, numbers: bool = False) -> Diagram:
         # A box is for a negation with something to hold: several atoms, or a variable of its own.
         if negated := word == "not" and atoms[op] == 1 and op not in scopes:
             words.insert(0, operators.pop()[1])
-        groups = tuple(Group(op, word, styles.OPERATORS[word]) for op, word in operators)
+        groups = tuple(Cluster(op, word, styles.OPERATORS[word]) for op, word in operators)
         label = " ".join([*words, wrap(edge["label"])])
         links.append(Link(head, tail, label, _EDGES[edge["kind"]], groups, negated))
 

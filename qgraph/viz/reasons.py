@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterator, Sequence
 
 from qgraph.asking.answers import Edge, Reason
 from qgraph.viz import styles
-from qgraph.viz.diagram import Group, Link, Node
+from qgraph.viz.diagram import Cluster, Link, Node
 from qgraph.viz.text import LINE_LENGTH, wrap
 
 End = tuple[str, str | None]
@@ -28,7 +28,7 @@ def remarks(edge: Edge, reasons: Sequence[Reason]) -> Iterator[str]:
             yield f"in spite of {wrap(reason.facts[0].atom, LINE_LENGTH)}"
 
 
-class Paths:
+class RuleBoxes:
     """The parts of a diagram that show rules. Each path has a box, and shares only its ends."""
 
     def __init__(self) -> None:
@@ -40,7 +40,7 @@ class Paths:
         """Lay a reason's facts between the ends of a link, in the box of this ``number``."""
         share = _share(reason.confidence or 0)
         title = f"reason: {predicted.label} holds in {share} of such cases"
-        groups = (*predicted.groups, Group(number, title, styles.REASON))
+        groups = (*predicted.groups, Cluster(number, title, styles.REASON))
         start, stop, rightwards = predicted.head, predicted.tail, predicted.rightwards
         facts = reason.facts
         if start not in ends(facts[0]):  # a rule with a constant may hang on the tail alone

@@ -18,7 +18,7 @@ _PLAUSIBLE = 0.1  # of the best filler's score
 
 def variable_vectors(query: Encoded, model: Model, **options: Any) -> dict[int, Tensor]:
     """Var2Vec's vector ``[dim]`` for each variable's node. The answer has none."""
-    method = model.method("var2vec", **options)
+    method = model.snapshot.method("var2vec", **options)
     assert isinstance(method, VectorMethod)
     group = Group.gather([query], [0])
     group.check(model.vocabulary)

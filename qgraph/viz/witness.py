@@ -8,8 +8,8 @@ from qgraph.asking.answers import Answer, Reason, Witness, format_score
 from qgraph.errors import QueryError, at_least
 from qgraph.viz import styles
 from qgraph.viz.canvas import Canvas
-from qgraph.viz.diagram import Diagram, Group, Link, Node, legend, shared_groups, towards
-from qgraph.viz.reasons import Paths, ends, remarks
+from qgraph.viz.diagram import Cluster, Diagram, Link, Node, legend, shared_groups, towards
+from qgraph.viz.reasons import RuleBoxes, ends, remarks
 from qgraph.viz.text import NAME_LENGTH, wrap
 
 if TYPE_CHECKING:
@@ -62,7 +62,7 @@ def _diagram(answer: Answer, witness: Witness, reasons: int) -> Diagram:
     notes: list[Node] = []  # for the parts that have no edge to show
     numbers = count(1)
 
-    def visit(part: dict[str, Any], groups: tuple[Group, ...], above: str) -> None:
+    def visit(part: dict[str, Any], groups: tuple[Cluster, ...], above: str) -> None:
         op = part["op"]
         if op == "edge":
             edge = witness.edges[part["edge"]]
@@ -79,7 +79,7 @@ def _diagram(answer: Answer, witness: Witness, reasons: int) -> Diagram:
                     test = part["text"].rpartition(") ")[2]
                     title = f"{title.replace(op, f'count {test}')}, {part['recorded']:,} recorded"
                 style = styles.OPERATORS.get(op, styles.OPERATORS["and"])
-                groups = (*groups, Group(next(numbers), title, style))
+                groups = (*groups, Cluster(next(numbers), title, style))
             if op == "not" and not part["parts"]:
                 text = wrap(part["looked_for"], 2 * NAME_LENGTH)
                 notes.append(Node(f"{text}\nnone found", styles.NOTE, groups))
@@ -102,7 +102,7 @@ def _diagram(answer: Answer, witness: Witness, reasons: int) -> Diagram:
             nodes[key] = Node(label, style, shared_groups(key, links, scope))
     if not nodes and not notes:
         notes.append(Node("true", styles.NOTE))
-    links, paths = towards(next(iter(nodes), None) or 0, links), Paths()
+    links, paths = towards(next(iter(nodes), None) or 0, links), RuleBoxes()
     for link, its_reasons in zip(links, shown, strict=True):
         for reason in its_reasons:
             if reason.facts and reason.kind not in ("embedding", "exclusion"):

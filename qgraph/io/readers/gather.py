@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from qgraph.errors import DataError
-from qgraph.io.readers.headers import Roles, is_numbering
+from qgraph.io.readers.headers import ColumnRoles, is_numbering
 from qgraph.io.readers.reviews import REJECTED_ROWS, UNDECIDED_ROWS, read_decisions
 from qgraph.io.readers.spellings import NO, YES, spell
 from qgraph.io.readers.triples import Column, Triples, show
@@ -15,7 +15,7 @@ from qgraph.kg.values import KIND
 
 
 def gather(
-    origin: str, header: Sequence[str] | None, roles: Roles, cells: Callable[[int], Any]
+    origin: str, header: Sequence[str] | None, roles: ColumnRoles, cells: Callable[[int], Any]
 ) -> Triples:
     """The rows of a table, where ``cells`` gives the column at a position."""
     columns = {i: Column.of(cells(i), origin) for i in roles.positions}
@@ -53,7 +53,7 @@ def gather(
     return triples
 
 
-def _whole(columns: dict[int, Column], roles: Roles) -> np.ndarray:
+def _whole(columns: dict[int, Column], roles: ColumnRoles) -> np.ndarray:
     """``[rows]``: the rows that state a fact. What stands in a row of totals is no verdict."""
     return ~np.any([columns[at].equals("") for at in roles.main], 0)
 
@@ -83,7 +83,7 @@ def _false_rows(column: Column, denies: bool, name: str | None, origin: str) -> 
 
 
 def _take_labels(
-    triples: Triples, columns: dict[int, Column], roles: Roles, words: list[str]
+    triples: Triples, columns: dict[int, Column], roles: ColumnRoles, words: list[str]
 ) -> None:
     for i, at in roles.labels.items():
         found = triples.relation_labels if i == roles.main[1] else triples.labels

@@ -21,7 +21,7 @@ Peek = Callable[[int], list[str]]  # the first cells of the column at a position
 
 
 @dataclass(frozen=True)
-class Roles:
+class ColumnRoles:
     """Positions of columns.
 
     Attributes:
@@ -130,7 +130,7 @@ class FactColumns:
 
     def roles(
         self, first: Sequence[str], named: bool, filled: Sequence[int], peek: Peek, where: str
-    ) -> Roles:
+    ) -> ColumnRoles:
         """Given the ``first`` row, which is a header if ``named``, and the columns in use."""
         named = named and not is_numbering(first)
         words = spell(first) if named else [""] * len(first)
@@ -150,7 +150,7 @@ class FactColumns:
         kinds = (i for i in others if words[i] == "type" and _only(peek(i), _DIRECTIONS))
         nodes = _name_and_label([word * (i not in main) for i, word in enumerate(words)])
         spare = [i for i in others if i not in marks and self.reviewed]
-        return Roles(
+        return ColumnRoles(
             main,
             {i: at for i, at in labels.items() if at is not None},
             {i: denies for i, denies in marks.items() if i in others},
@@ -276,7 +276,7 @@ def _name_and_label(words: list[str]) -> list[int]:
     return next(([key, label] for key in _keys(words) for label in labels if key != label), [])
 
 
-def _described(header: Sequence[str]) -> Roles | None:
+def _described(header: Sequence[str]) -> ColumnRoles | None:
     """The columns of a table of labels, kinds or both. With kinds alone, a name labels itself."""
     words = spell(header)
     main = _name_and_label(words)
@@ -285,8 +285,8 @@ def _described(header: Sequence[str]) -> Roles | None:
     if kinds and not main and (keys := _keys(words)):  # else the first two columns still count
         main = [0, 1] if keys[0] == 0 and kinds[0] > 1 else [keys[0]] * 2
     if kinds and main:
-        return Roles(main, kinds={main[0]: kinds[0]})
-    return Roles(main) if main else None
+        return ColumnRoles(main, kinds={main[0]: kinds[0]})
+    return ColumnRoles(main) if main else None
 
 
 class LabelColumns(FactColumns):
@@ -306,9 +306,9 @@ class LabelColumns(FactColumns):
 
     def roles(
         self, first: Sequence[str], named: bool, filled: Sequence[int], peek: Peek, where: str
-    ) -> Roles:
+    ) -> ColumnRoles:
         if named and (roles := _described(first)):
             return roles
         if len(filled) < self.count:
             raise DataError(f"{where}: {show(first)} is not {self.needs}")
-        return Roles(list(filled[: self.count]))
+        return ColumnRoles(list(filled[: self.count]))

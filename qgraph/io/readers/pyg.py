@@ -13,6 +13,7 @@ from qgraph.errors import DataError
 from qgraph.io.readers.triples import Triples
 from qgraph.kg.graph import MASKS, KnowledgeGraph
 from qgraph.kg.index import encode
+from qgraph.kg.inverses import is_inverse
 from qgraph.kg.values import Values
 from qgraph.kg.vocabulary import Vocabulary
 
@@ -40,7 +41,7 @@ def read_pyg(data: Any) -> dict[str, Triples] | KnowledgeGraph:
 
 def _forward(facts: np.ndarray) -> np.ndarray:
     """``[facts, 3]``: each fact once, from edges where type ``2k + 1`` is the inverse of ``2k``."""
-    facts = np.where(facts[:, 1:2] % 2, facts[:, ::-1], facts) // [1, 2, 1]
+    facts = np.where(is_inverse(facts[:, 1:2]), facts[:, ::-1], facts) // [1, 2, 1]
     return facts[np.sort(np.unique(facts, axis=0, return_index=True)[1])]
 
 

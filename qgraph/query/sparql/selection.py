@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from qgraph.errors import QueryError
-from qgraph.kg.magnitudes import MIRRORED, OPPOSITE, Family, read_literal
+from qgraph.kg.magnitudes import MIRRORED, OPPOSITE, ValueSpace, read_literal
 from qgraph.kg.values import Literal
 from qgraph.query.formula import (
     FALSE,
@@ -71,7 +71,7 @@ def _number(term: Term) -> float | None:
     if not isinstance(term, Literal):
         return None
     found = read_literal(term, term.datatype, strict=True)
-    plain = found.family == Family.NUMBER and found.digits is None
+    plain = found.family == ValueSpace.NUMBER and found.digits is None
     return found.key if plain and abs(found.key) < 1e15 else None
 
 

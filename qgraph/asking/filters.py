@@ -1,0 +1,202 @@
+"""Kinds and comparisons only filter: they have no say in how the rest of a query is searched.
+
+A *filter* is some conjuncts that the recorded facts decide, about one variable of the rest. One
+that allows every entity is taken out for both engines. Sets of entities take the others as masks.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Set
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from qgraph.joins.plan import Planner, components, predicts
+from qgraph.joins.search import Joiner
+from qgraph.joins.tables import length
+from qgraph.limits import BUDGETS, TooManyRows
+from qgraph.query.formula import (
+    And,
+    Atom,
+    Closure,
+    Compare,
+    Count,
+    Different,
+    Exists,
+    Formula,
+    OneOf,
+    Or,
+    Var,
+    atoms,
+    declared,
+    free,
+    hide,
+    join,
+    parts,
+    terms,
+    walk,
+    with_parts,
+)
+from qgraph.query.resolve import Resolved
+
+
+class Filter(NamedTuple):
+    """``conditions`` on ``head``, which is one variable or none, ``beside`` other conjuncts.
+
+    Attributes:
+        allowed: ``[entities]``, a mask.
+        is_domain: Whether they hold wherever the variable matters, and not just in one branch.
+    """
+
+    conditions: list[Formula]
+    beside: list[Formula]
+    head: tuple[Var, ...]
+    allowed: np.ndarray
+    is_domain: bool
+
+    @property
+    def formula(self) -> Formula:
+        return join(And, self.conditions)
+
+
+class Filtered(NamedTuple):
+    """A query's ``core``, without some ``filters``.
+
+    ``originals`` has the id of the part of the whole query that each copied part stands for.
+    """
+
+    core: Resolved
+    filters: list[Filter]
+    originals: dict[int, int]
+
+
+def find_filters(resolved: Resolved) -> list[Filter]:
+    """Those that can be taken out: the domains, and any that exclude nothing."""
+    body = resolved.query.body
+    if not any(_is_test(leaf, resolved) for leaf in atoms(body)):
+        return []
+    found = _Finder(resolved).visit(body, set(resolved.query.head), True)
+    return [one for one in found if one.is_domain or one.allowed.all()]
+
+
+def without(resolved: Resolved, filters: list[Filter]) -> Filtered:
+    """The query less those ``filters``."""
+    gone, originals = {id(part) for one in filters for part in one.conditions}, {}
+
+    def visit(formula: Formula) -> Formula:
+        kept = [visit(part) for part in parts(formula) if id(part) not in gone]
+        if isinstance(formula, Exists):
+            return hide(kept[0], [v for v in formula.variables if v in free(kept[0])])
+        if isinstance(formula, And):
+            return join(And, kept)
+        originals[id(copied := with_parts(formula, kept))] = id(formula)
+        return copied
+
+    query = replace(resolved.query, body=visit(resolved.query.body)) if gone else resolved.query
+    return Filtered(replace(resolved, query=query), filters, originals)
+
+
+def _is_test(leaf: Formula, resolved: Resolved) -> bool:
+    """Whether it is a kind, a comparison by value or a look-up of a value."""
+    if isinstance(leaf, Compare) and (leaf.op != "is" or leaf.head == leaf.tail):
+        return True
+    return bool(leaf.kind) if isinstance(leaf, OneOf) else resolved.is_valued(leaf)
+
+
+def _uses(formulas: Iterable[Formula]) -> Counter:
+    """How often each term stands in ``formulas``. Being counted is a use too."""
+    every = [part for formula in formulas for part in walk(formula)]
+    counted = [v for part in every if not isinstance(part, Exists) for v in declared(part)]
+    return Counter([*(term for part in every for term in terms(part)), *counted])
+
+
+class _Finder:
+    def __init__(self, resolved: Resolved) -> None:
+        self.resolved, self.query, self.universe = resolved, resolved.query, resolved.universe
+        self.uses = _uses([self.query.body])
+        self.wanted = {*self.query.head, *(key for key, _ in self.query.order)}
+        self.taken: set[int] = set()
+
+    def visit(self, formula: Formula, own: Set[Var], always: bool) -> list[Filter]:
+        """``own`` are the variables of this scope, and ``always`` is false inside a disjunction."""
+        if isinstance(formula, Closure):
+            return []
+        if isinstance(formula, Exists):
+            return self.visit(formula.part, {*own, *formula.variables}, always)
+        if not isinstance(formula, And | Or):
+            return [one for part in parts(formula) for one in self.visit(part, set(), True)]
+        always &= isinstance(formula, And)
+        conditions = [part for part in formula.parts if self.is_condition(part)]
+        if len(conditions) == len(formula.parts):  # Those with edges are what the rest filters.
+            conditions = [part for part in conditions if not any(map(self.is_edge, atoms(part)))]
+        others = [part for part in formula.parts if all(part is not one for one in conditions)]
+        # Inner filters go first, since those of this conjunction must know which atoms are theirs.
+        found = [one for part in others for one in self.visit(part, own, always)]
+        if isinstance(formula, And) and others:
+            found += self.among(conditions, others, own, always)
+        rest = [part for part in conditions if id(part) not in self.taken]
+        return found + [one for part in rest for one in self.visit(part, own, always)]
+
+    def is_condition(self, part: Formula) -> bool:
+        if predicts(part) or any(isinstance(p, Count | Closure) for p in walk(part)):
+            return False
+        return any(isinstance(p, OneOf) or _is_test(p, self.resolved) for p in atoms(part))
+
+    def among(
+        self, conditions: list[Formula], beside: list[Formula], own: Set[Var], always: bool
+    ) -> list[Filter]:
+        """The filters that some ``conditions`` of one conjunction form."""
+        inside, nearby, found = _uses(conditions), _uses(conditions + beside), []
+        local = {v for v in own - self.wanted if inside[v] == self.uses[v]}
+        for group in components(conditions, local):
+            head = tuple(v for v in free(And(tuple(group))) if v not in local)
+            tests = any(_is_test(leaf, self.resolved) for part in group for leaf in atoms(part))
+            if not tests or len(head) > 1 or any(v not in free(And(tuple(beside))) for v in head):
+                continue
+            if (allowed := self.allowed(group, head, beside)) is not None:
+                whole = bool(head) and head[0] in own and nearby[head[0]] == self.uses[head[0]]
+                # In a branch, a mask must neither remove answers nor leave a variable no entity.
+                harmless = always or (bool(allowed.any()) and self.wanted.isdisjoint(head))
+                found.append(Filter(group, beside, head, allowed, whole and harmless))
+                self.taken.update(id(inner) for part in group for inner in walk(part))
+        return found
+
+    def allowed(
+        self, group: list[Formula], head: tuple[Var, ...], beside: list[Formula]
+    ) -> np.ndarray | None:
+        """The mask ``[entities]``, unless it takes too long or the variable may be no entity."""
+        graph = self.universe.terms
+        plan = Planner(self.universe, False).plan(join(And, group), (), head)
+        try:
+            rows = Joiner(self.universe, max(BUDGETS.numpy_bindings, graph.edges.size)).run(plan)
+        except TooManyRows:
+            return None
+        if not head:
+            return np.full(graph.num_entities, length(rows) > 0)
+        (variable,), allowed = head, np.zeros(graph.num_entities, bool)
+        entities = (rows[variable] >= 0) & (rows[variable] < graph.num_entities)
+        allowed[rows[variable][entities]] = True
+        if any(self.grounds(part, variable) for part in beside):
+            return allowed
+        others = (p for p in walk(self.query.body) if variable in terms(p))
+        plain = all(self.is_plain(p) or _is_test(p, self.resolved) for p in others)
+        leaves = (leaf for part in beside for leaf in atoms(part) if id(leaf) not in self.taken)
+        binds_values = any(map(self.resolved.is_valued, leaves))
+        return allowed if entities.all() and plain and not binds_values else None
+
+    def is_edge(self, part: Formula) -> bool:
+        return isinstance(part, Atom) and self.is_plain(part)
+
+    def is_plain(self, part: Formula) -> bool:
+        """Whether its terms are all entities."""
+        if isinstance(part, Closure):
+            return all(map(self.is_plain, atoms(part)))
+        atom = isinstance(part, Atom) and isinstance(part.relation, int)
+        return (atom or isinstance(part, Different | Compare)) and not self.resolved.is_valued(part)
+
+    def grounds(self, part: Formula, variable: Var) -> bool:
+        """Whether ``part`` holds only where ``variable`` is an entity."""
+        if isinstance(part, And | Or):
+            found = (self.grounds(inner, variable) for inner in part.parts)
+            return any(found) if isinstance(part, And) else all(found)
+        return self.is_edge(part) and variable in terms(part)

@@ -1,0 +1,105 @@
+"""What stops a query that would run away: one set of budgets, and one deadline."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from time import monotonic
+from typing import Any
+
+from qgraph.errors import QueryError
+
+TIMEOUT = 30.0
+"""Seconds for one query, by default."""
+
+_QUIET = 4.0  # seconds before progress is shown
+_ADVICE = "Tie a variable to an entity or a kind, or write 'at least n' with count(…)"
+
+
+@dataclass
+class Budgets:
+    """What one query may spend. A *score* is one entity in one row of scores."""
+
+    witnesses: int = 100  # for one answer
+    known_answers: int = 20_000_000  # and bindings in a table that may not be cut
+    reconciled_answers: int = 100  # The others keep the scores of the search.
+    spare_answers: int = 10  # These lie beyond the top, and may enter it once they are reconciled.
+
+    # The engine over sets of entities:
+    nested_cuts: int = 4
+    cut_bindings: int = 10**8  # of nested cut variables together
+    quick_cut_bindings: int = 2**16  # With more, a cycle goes to joins.
+    counted_bindings: int = 2**22  # for counting witnesses
+    cut_scores: int = 2**27  # for the recorded bindings of cuts
+    proving_scores: int = 2**34  # where every recorded binding has to be scored, or else none
+    free_scores: int = 2**28  # for a variable that is tied to no entity
+    negated_scores: int = 2**17  # for one beneath a negation
+    asking_scores: int = 2**22  # caps those two in ``ask``, which looks back for what they missed
+
+    # The engine over tables of bindings. The last four grow with the option ``k``.
+    numpy_bindings: int = 2**19  # So many are joined before DuckDB would have started.
+    duckdb_gigabytes: int = 4
+    narrow_rows: int = 64  # for each atom
+    narrow_bindings: int = 2**15  # in each table
+    wide_scores: int = 2**26  # for the whole query
+    wide_bindings: int = 2**18
+
+
+BUDGETS = Budgets()
+
+
+class Runaway(QueryError):
+    """A query has met one of the limits."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"{cause}. {_ADVICE}")
+
+
+class TooManyRows(Runaway):
+    def __init__(self, limit: int) -> None:
+        super().__init__(f"the query has more bindings than the limit of {limit:,}")
+
+
+class Deadline:
+    """Within a ``with``, :func:`check_deadline` stops this thread's work after ``seconds``."""
+
+    def __init__(self, seconds: float | None) -> None:
+        self.seconds, self.start = seconds or float("inf"), monotonic()
+        self.bar: Any = None
+
+    def __enter__(self) -> None:
+        self.token = _DEADLINE.set(self)
+
+    def __exit__(self, *_: object) -> None:
+        _DEADLINE.reset(self.token)
+        if self.bar is not None:
+            self.bar.close()
+
+    def check(self) -> None:
+        if (elapsed := monotonic() - self.start) > self.seconds:
+            raise Runaway(f"the query was stopped at its timeout of {self.seconds:g} seconds")
+        if elapsed > _QUIET and self.seconds < 1e9:
+            from qgraph.progress import progress_bar
+
+            if self.bar is None:
+                title = "answering, until the timeout at most"
+                self.bar = progress_bar(title, round(self.seconds), "s", True, int(elapsed))
+            self.bar.update(int(elapsed) - self.bar.n)
+
+
+_DEADLINE = ContextVar[Deadline | None]("deadline", default=None)
+
+
+def check_deadline() -> None:
+    """Raise :class:`Runaway` if the present question has run out of time. Long loops call this."""
+    if deadline := _DEADLINE.get():
+        deadline.check()
+
+
+@contextmanager
+def off_the_clock() -> Iterator[None]:
+    """Do not hold this time against the present question, as it is spent only once."""
+    start = monotonic()
+    yield
+    if deadline := _DEADLINE.get():
+        deadline.start += monotonic() - start
