@@ -115,7 +115,8 @@ class _Finder:
         self.resolved, self.query, self.universe = resolved, resolved.query, resolved.universe
         self.uses = _uses([self.query.body])
         self.wanted = {*self.query.head, *(key for key, _ in self.query.order)}
-        self.taken: set[int] = set()
+        # By the id of each part of a filter, this says whether that filter excludes nothing.
+        self.taken: dict[int, bool] = {}
 
     def visit(self, formula: Formula, own: Set[Var], always: bool) -> list[Filter]:
         """``own`` are the variables of this scope, and ``always`` is false inside a disjunction."""
@@ -126,21 +127,22 @@ class _Finder:
         if not isinstance(formula, And | Or):
             return [one for part in parts(formula) for one in self.visit(part, set(), True)]
         always &= isinstance(formula, And)
+        # Inner filters go first: a part whose tests all exclude nothing is as if it had none.
+        inner = [self.visit(part, own, always) for part in formula.parts]
         conditions = [part for part in formula.parts if self.is_condition(part)]
-        if len(conditions) == len(formula.parts):  # Those with edges are what the rest filters.
-            conditions = [part for part in conditions if not any(map(self.is_edge, atoms(part)))]
-        others = [part for part in formula.parts if all(part is not one for one in conditions)]
-        # Inner filters go first, since those of this conjunction must know which atoms are theirs.
-        found = [one for part in others for one in self.visit(part, own, always)]
+        others = [part for part in formula.parts if not self.is_condition(part)]
+        found = []
         if isinstance(formula, And) and others:
-            found += self.among(conditions, others, own, always)
-        rest = [part for part in conditions if id(part) not in self.taken]
-        return found + [one for part in rest for one in self.visit(part, own, always)]
+            found = self.among(conditions, others, own, always)
+        for part, filters in zip(formula.parts, inner, strict=True):
+            found += filters if id(part) not in self.taken else []
+        return found
 
     def is_condition(self, part: Formula) -> bool:
         if predicts(part) or any(isinstance(p, Count | Closure) for p in walk(part)):
             return False
-        return any(isinstance(p, OneOf) or _is_test(p, self.resolved) for p in atoms(part))
+        leaves = (leaf for leaf in atoms(part) if not self.taken.get(id(leaf)))
+        return any(isinstance(leaf, OneOf) or _is_test(leaf, self.resolved) for leaf in leaves)
 
     def among(
         self, conditions: list[Formula], beside: list[Formula], own: Set[Var], always: bool
@@ -158,7 +160,8 @@ class _Finder:
                 # In a branch, a mask must neither remove answers nor leave a variable no entity.
                 harmless = always or (bool(allowed.any()) and self.wanted.isdisjoint(head))
                 found.append(Filter(group, beside, head, allowed, whole and harmless))
-                self.taken.update(id(inner) for part in group for inner in walk(part))
+                ids = (id(inner) for part in group for inner in walk(part))
+                self.taken |= dict.fromkeys(ids, bool(allowed.all()))
         return found
 
     def allowed(
@@ -184,9 +187,6 @@ class _Finder:
         binds_values = any(map(self.resolved.is_valued, leaves))
         return allowed if entities.all() and plain and not binds_values else None
 
-    def is_edge(self, part: Formula) -> bool:
-        return isinstance(part, Atom) and self.is_plain(part)
-
     def is_plain(self, part: Formula) -> bool:
         """Whether its terms are all entities."""
         if isinstance(part, Closure):
@@ -199,4 +199,4 @@ class _Finder:
         if isinstance(part, And | Or):
             found = (self.grounds(inner, variable) for inner in part.parts)
             return any(found) if isinstance(part, And) else all(found)
-        return self.is_edge(part) and variable in terms(part)
+        return isinstance(part, Atom) and variable in terms(part) and self.is_plain(part)
