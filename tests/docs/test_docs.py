@@ -94,7 +94,9 @@ def test_the_page_on_whole_graphs(monkeypatch):
 def test_the_page_on_extending(monkeypatch):
     monkeypatch.setitem(SCORERS, "shifted", None)
     monkeypatch.setitem(METHODS, "cautious", None)
-    run_examples("docs/extending.md", monkeypatch)
+    spelling = run_examples("docs/extending.md", monkeypatch).spelling
+    (edge,) = spelling.ask("?x : has_capital(Gibraltar, ?x)", explain=True)[0].witness.edges
+    assert edge.tail == "Gibraltar City" and "spelling" in {why.kind for why in edge.reasons}
     model = qgraph.train([("a", "r", "b"), ("b", "r", "c")], scorer="shifted", dim=4, epochs=1)
     raw = model.predictor(torch.tensor([0]), torch.tensor([0]))
     torch.testing.assert_close(
