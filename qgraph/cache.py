@@ -53,13 +53,12 @@ class RowCache:
         self.fill, self.width = fill, width
         self.capacity = max(int(min(megabytes, 2**30) * 2**20) // (width * like.element_size()), 1)
         self.rows = like.new_empty(0, width)
-        self.batch = (
-            max(min(2**25 // width, 512), 1) if like.is_cpu else block_rows(width, like.device)
-        )
+        on_cpu = max(min(2**25 // width, 512), 1)
+        self.batch = on_cpu if like.is_cpu else block_rows(width, like.device)
         self.slots: dict[int, int] = {}
-        self.keys: dict[int, int] = {}  # by slot
+        self.keys: dict[int, int] = {}  # This gives each slot's key.
         self.next = self.computed = 0
-        self.held: dict[object, set[int]] = {}  # the slots that each reader is using or filling
+        self.held: dict[object, set[int]] = {}  # Each reader holds the slots that it uses.
         self.lock = threading.Lock()
 
     @contextmanager
@@ -73,10 +72,8 @@ class RowCache:
                     table, found = large_empty(self.rows, len(distinct), self.width), {}
                     free = range(len(distinct))
                 else:
-                    table, found = (
-                        self.rows,
-                        {k: self.slots[k] for k in distinct if k in self.slots},
-                    )
+                    table = self.rows
+                    found = {key: self.slots[key] for key in distinct if key in self.slots}
                     self.held[reader] = {*found.values(), *free}
             missing = [key for key in distinct if key not in found]
             self._compute(missing, table, free)

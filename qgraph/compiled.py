@@ -86,7 +86,7 @@ def kernel[T](function: Callable[..., T]) -> Callable[..., T]:
     with _compiling():
         compiled: Any = numba.njit(**_OPTIONS)(function)
     compiled.compile = _compiling()(compiled.compile)
-    with suppress(RuntimeError):  # with no folder to write to, each process compiles for itself
+    with suppress(RuntimeError):  # With no folder to write to, each process compiles.
         compiled._cache = _Store(function)
     return compiled
 

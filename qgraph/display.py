@@ -52,7 +52,7 @@ def html_table(rows: Sequence[Sequence[str | list[str]]], caption: str) -> str:
     def escape(cell: str | list[str]) -> str:
         if isinstance(cell, list):
             return "<br>".join(map(escape, cell))
-        return html.escape(printable(cell)).replace("$", "<span>$</span>")  # not mathematics
+        return html.escape(printable(cell)).replace("$", "<span>$</span>")  # A $ is not math.
 
     def line(tag: str, row: Sequence[str | list[str]]) -> str:
         style = 'style="text-align:left;vertical-align:top;white-space:pre-wrap"'

@@ -12,7 +12,7 @@ from qgraph.errors import QueryError
 TIMEOUT = 30.0
 """Seconds for one query, by default."""
 
-_QUIET = 4.0  # seconds before progress is shown
+_QUIET = 4.0  # Progress is shown after so many seconds.
 _ADVICE = "Tie a variable to an entity or a kind, or write 'at least n' with count(…)"
 
 
@@ -20,28 +20,28 @@ _ADVICE = "Tie a variable to an entity or a kind, or write 'at least n' with cou
 class Budgets:
     """What one query may spend. A *score* is one entity in one row of scores."""
 
-    witnesses: int = 100  # for one answer
-    known_answers: int = 20_000_000  # and bindings in a table that may not be cut
+    witnesses: int = 100  # One answer may have so many.
+    known_answers: int = 20_000_000  # A table that may not be cut has this limit too.
     reconciled_answers: int = 100  # The others keep the scores of the search.
     spare_answers: int = 10  # These lie beyond the top, and may enter it once they are reconciled.
 
     # The engine over sets of entities:
     nested_cuts: int = 4
-    cut_bindings: int = 10**8  # of nested cut variables together
+    cut_bindings: int = 10**8  # This bounds nested cut variables together.
     quick_cut_bindings: int = 2**16  # With more, a cycle goes to joins.
-    counted_bindings: int = 2**22  # for counting witnesses
-    cut_scores: int = 2**27  # for the recorded bindings of cuts
-    proving_scores: int = 2**34  # where every recorded binding has to be scored, or else none
-    free_scores: int = 2**28  # for a variable that is tied to no entity
-    negated_scores: int = 2**17  # for one beneath a negation
-    asking_scores: int = 2**22  # caps those two in ``ask``, which looks back for what they missed
+    counted_bindings: int = 2**22  # With more, witnesses go uncounted.
+    cut_scores: int = 2**27  # These go to the recorded bindings of cuts.
+    proving_scores: int = 2**34  # These serve where every recorded binding has to be scored.
+    free_scores: int = 2**28  # These go to a variable that is tied to no entity.
+    negated_scores: int = 2**17  # These go to one beneath a negation.
+    asking_scores: int = 2**22  # This caps those two in ``ask``, which looks back later.
 
     # The engine over tables of bindings. The last four grow with the option ``k``.
     numpy_bindings: int = 2**19  # So many are joined before DuckDB would have started.
     duckdb_gigabytes: int = 4
-    narrow_rows: int = 64  # for each atom
-    narrow_bindings: int = 2**15  # in each table
-    wide_scores: int = 2**26  # for the whole query
+    narrow_rows: int = 64  # Each atom gets so many.
+    narrow_bindings: int = 2**15  # Each table keeps so many.
+    wide_scores: int = 2**26  # The whole query shares these.
     wide_bindings: int = 2**18
 
 

@@ -51,7 +51,7 @@ class Model:
         self.snapshot, self._lineage = Snapshot.of(graph, weights, dict(settings)), Lineage()
 
     def __reduce__(self) -> tuple:
-        parts = self.graph, self.weights, self.settings  # without the caches
+        parts = self.graph, self.weights, self.settings  # The caches are left out.
         return Model, parts, {"_lineage": self._lineage}
 
     @classmethod
@@ -490,7 +490,7 @@ class Model:
         with suppress(ModelError):
             return cls.load(folder, device)
         model = train(EMBEDDED, device=device)
-        with suppress(ModelError, OSError), storage.locked(folder):  # a read-only cache costs time
+        with suppress(ModelError, OSError), storage.locked(folder):  # The cache may be read-only.
             storage.discard(folder)
             model.save(folder)
         return model

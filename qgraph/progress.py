@@ -8,7 +8,7 @@ from tqdm import tqdm
 
 from qgraph import distributed
 
-_FIRST_PAUSE, _LONGEST_PAUSE = 2.0, 30.0  # seconds
+_FIRST_PAUSE, _LONGEST_PAUSE = 2.0, 30.0  # These are seconds.
 _LINE = "{desc}: {percentage:.0f}% ({n_fmt}/{total_fmt}) in {elapsed}, {remaining} left{postfix}"
 
 
@@ -23,7 +23,7 @@ class _Lines(tqdm):
         if msg is None and monotonic() - self._last_line >= self._pause:
             self._pause, self._last_line = min(2 * self._pause, _LONGEST_PAUSE), monotonic()
             print(self, file=self.fp, flush=True)
-        return False  # there is nothing for tqdm to erase
+        return False  # There is nothing for tqdm to erase.
 
     def clear(self, nolock: bool = False) -> None:
         """Lines stay."""

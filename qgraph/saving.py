@@ -23,9 +23,9 @@ from qgraph.weights import Weights
 
 Tensors = dict[str, Tensor]
 
-_EARLIER_HIDDEN = 32, 24  # in formats 1 and 2
-_EARLIER_PRIOR = "roles", "popularity", "links", "paths"  # in formats 2 and 3
-_NONE_UNSEEN = -30.0  # a log, which must be finite for a calibrator to be tuned from it
+_EARLIER_HIDDEN = 32, 24  # Formats 1 and 2 had so many hidden units.
+_EARLIER_PRIOR = "roles", "popularity", "links", "paths"  # Formats 2 and 3 had these sources.
+_NONE_UNSEEN = -30.0  # This log must be finite for a calibrator to be tuned from it.
 
 
 def scorer_name(predictor: object) -> str | None:
@@ -86,9 +86,8 @@ def _from_format_1(manifest: dict[str, Any], tensors: Tensors, relations: int) -
     rules |= {"width": torch.tensor(relations), "additive": torch.tensor(True)}
     links = Links(**rules) if manifest["linked"] else Links()
     calibrator = Calibrator([Roles(), Softmax(), links], relations, _EARLIER_HIDDEN)
-    calibrator.inherit(
-        [(k.replace("link_term", "pair_terms.links"), v) for k, v in old.items()], {}
-    )
+    renamed = [(k.replace("link_term", "pair_terms.links"), v) for k, v in old.items()]
+    calibrator.inherit(renamed, {})
     weights = Weights(torch.nn.Module(), {}, calibrator)
     tensors |= weights.state_dict()
     manifest["sources"] = list(calibrator.sources)
@@ -114,9 +113,8 @@ def put_together(manifest: dict[str, Any], tensors: Tensors) -> tuple[KnowledgeG
         raise ModelError(
             "the folder holds a network and no Model: open it with qgraph.networks.load"
         )
-    names = Vocabulary(
-        Names("entity", **manifest["entities"]), Names("relation", **manifest["relations"])
-    )
+    entities = Names("entity", **manifest["entities"])
+    names = Vocabulary(entities, Names("relation", **manifest["relations"]))
     graph = KnowledgeGraph(names, tensors.pop("train").long(), tensors.pop("valid").long())
     if "values" in manifest:
         packed = tensors.pop("values").numpy().tobytes()
@@ -127,16 +125,13 @@ def put_together(manifest: dict[str, Any], tensors: Tensors) -> tuple[KnowledgeG
         _from_format_2(manifest, tensors)
     if manifest["qgraph_format"] <= 3:
         _from_format_3(tensors)
-    if manifest["scorer"] not in SCORERS:
-        raise ModelError(
-            f"the model needs the scorer {manifest['scorer']!r}: add it to SCORERS first"
-        )
-    scorer = SCORERS[manifest["scorer"]](**manifest["scorer_options"])
+    if (name := manifest["scorer"]) not in SCORERS:
+        raise ModelError(f"the model needs the scorer {name!r}: add it to SCORERS first")
+    scorer = SCORERS[name](**manifest["scorer_options"])
     dim = tensors["predictor.entities"].shape[1]
     tables = (torch.empty(rows, dim) for rows in (names.num_entities, names.num_relations))
-    sources = (
-        source_named(s)(**_under(f"calibrator.sources.{s}.", tensors)) for s in manifest["sources"]
-    )
+    own = _under("calibrator.sources.", tensors)
+    sources = (source_named(name)(**_under(f"{name}.", own)) for name in manifest["sources"])
     hidden, prior = tuple(manifest.get("hidden", _EARLIER_HIDDEN)), tensors.get("prior.predicts")
     prior_sources = manifest.get("prior_sources", _EARLIER_PRIOR)
     weights = Weights(
@@ -149,10 +144,8 @@ def put_together(manifest: dict[str, Any], tensors: Tensors) -> tuple[KnowledgeG
     weights.relation_changes = tensors["relation_changes"]
     for key, wanted in _features(weights).items():
         saved = manifest.get("features", {}).get(key, wanted)
-        if changed := set(saved) ^ set(wanted):
-            raise ModelError(
-                f"the feature {min(changed)!r} has come or gone since the model was saved"
-            )
+        if changed := min(set(saved) ^ set(wanted), default=None):
+            raise ModelError(f"the feature {changed!r} has come or gone since the model was saved")
         tensors[key] = by_name(tensors[key], saved, wanted)
     weights.load_state_dict(tensors, assign=True)
     return graph, weights.requires_grad_(False)

@@ -72,7 +72,7 @@ class Snapshot:
         """A method for one request. Its caches are shared with the latest requests like it."""
         key = repr((name, sorted(options.items())))
         method = self._methods.get(key) or methods.build(name, self.weights, self.facts, **options)
-        # Each of these steps on a dictionary is atomic, and a lost entry only costs time.
+        # No lock is needed: each call on the dictionary is atomic, and a lost entry costs time.
         self._methods[key] = self._methods.pop(key, method)
         for oldest in list(self._methods)[:-_METHODS_KEPT]:
             self._methods.pop(oldest, None)

@@ -173,9 +173,8 @@ class Draws:
 
     def weighted(self, weights: Tensor, count: int) -> Tensor:
         """``count`` places in the whole numbers ``weights`` ``[n]``, in proportion to them."""
-        return torch.searchsorted(
-            weights.cumsum(0), self.below(weights.sum().expand(count)), right=True
-        )
+        drawn = self.below(weights.sum().expand(count))
+        return torch.searchsorted(weights.cumsum(0), drawn, right=True)
 
     def spread(self, start: Tensor, size: Tensor, most: Tensor | int) -> tuple[Tensor, Tensor]:
         """As ``spans``, but at most ``most`` evenly spaced members of each range."""

@@ -235,15 +235,10 @@ class Answer(NamedTuple):
         others = [{"score": w.score, **w.to_dict()} for w in self.witnesses[1:]]
         best = shown.to_dict() if (shown := self.witness or self.proof) else {}
         best |= {"proof": self.proof.to_dict()} if self.proof else {}
-        best |= {
-            "entities": list(self.entities),
-            "ids": list(self.ids),
-            "num_witnesses": self.num_witnesses,
-        }
-        if any(isinstance(name, Literal) for name in self.ids):
-            best["literals"] = [
-                vars(name) if isinstance(name, Literal) else None for name in self.ids
-            ]
+        best |= {"entities": list(self.entities), "ids": list(self.ids)}
+        best["num_witnesses"] = self.num_witnesses
+        literals = [vars(name) if isinstance(name, Literal) else None for name in self.ids]
+        best |= {"literals": literals} if any(literals) else {}
         return self.fields() | best | ({"other_witnesses": others} if others else {})
 
 
@@ -267,9 +262,8 @@ class Columns(Sequence[Answer]):
     def __getitem__(self, at: Any) -> Any:
         if isinstance(at, slice):
             return tuple(self[i] for i in range(len(self))[at])
-        labels, ids, fields = (
-            tuple(c[at] for c in x) for x in (self.labels, self.ids, self.fields)
-        )
+        groups = self.labels, self.ids, self.fields
+        labels, ids, fields = (tuple(column[at] for column in group) for group in groups)
         return Answer(labels, ids, *fields)
 
     def __eq__(self, other: object) -> bool:
@@ -336,9 +330,8 @@ class Answers(Tabular, Sequence[Answer]):
             cells = list(zip(self.variables, answer.entities, answer.ids, strict=True))
             cells *= len(cells) > 1
             if witness := answer.witness or answer.proof:
-                cells += [
-                    (v, label, witness.binding_ids.get(v)) for v, label in witness.bindings.items()
-                ]
+                names = witness.binding_ids
+                cells += [(v, label, names.get(v)) for v, label in witness.bindings.items()]
             for variable, label, name in cells:
                 found |= {variable: label} | ({f"{variable}.id": name} if name != label else {})
             yield found
@@ -346,9 +339,8 @@ class Answers(Tabular, Sequence[Answer]):
     def to_dataframe(self) -> Any:
         """A pandas DataFrame of :meth:`records`. It needs the ``viz`` extra."""
         records = list(self.records())
-        columns = dict.fromkeys(
-            [*FIELDS, *(key for record in records for key in record), "num_witnesses"]
-        )
+        keys = (key for record in records for key in record)
+        columns = dict.fromkeys([*FIELDS, *keys, "num_witnesses"])
         frame = require("pandas", "viz").DataFrame(records, columns=list(columns))
         for column in (name for name in columns if name.endswith(".id")):
             frame[column] = frame[column].fillna(frame[column.removesuffix(".id")])

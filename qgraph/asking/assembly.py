@@ -12,7 +12,7 @@ from qgraph.asking.witnesses import Trace, WitnessWriter
 from qgraph.joins.tables import SCORE, Table
 from qgraph.query.resolve import Resolved
 
-_FEW = 1024  # answers, whose names are looked up one by one
+_FEW = 1024  # The names of up to so many answers are looked up one by one.
 
 
 class Findings(ABC):
@@ -68,13 +68,10 @@ def explained(
         answer._replace(witnesses=tuple(islice(written, len(some))))
         for answer, some in zip(plain, traces, strict=True)
     ]
-    unproved = [
-        at for at, a in enumerate(answers) if a.known and not (a.witness and a.witness.proves)
-    ]
-    if unproved:
-        proofs = {
-            at: some[0] for at, some in zip(unproved, found.proofs(unproved), strict=True) if some
-        }
+    proved = [answer.witness and answer.witness.proves for answer in answers]
+    if unproved := [at for at, answer in enumerate(answers) if answer.known and not proved[at]]:
+        recorded = zip(unproved, found.proofs(unproved), strict=True)
+        proofs = {at: some[0] for at, some in recorded if some}
         for at, proof in zip(proofs, writer.write(list(proofs.values())), strict=True):
             answers[at] = answers[at]._replace(proof=proof)
     return tuple(answers)

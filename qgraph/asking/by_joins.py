@@ -23,7 +23,7 @@ from qgraph.nn.logic import Logic
 from qgraph.query.formula import Atom, Var
 from qgraph.query.resolve import Resolved
 
-_TIMES = "times"  # the column that says how often a row is returned
+_TIMES = "times"  # This column says how often a row is returned.
 _BOUNDED = (
     "The search for predicted edges was bounded, and may have missed some. A larger k widens it."
 )
@@ -48,17 +48,13 @@ class JoinFindings(Findings):
         new: bool,
     ) -> None:
         self.resolved, self.query, self.universe = resolved, resolved.query, resolved.universe
-        self.core, self.method, self.count, self.head = (
-            filtered.core,
-            method,
-            count,
-            self.query.head,
-        )
+        self.core, self.head = filtered.core, self.query.head
+        self.method, self.count = method, count
         self.predicts = isinstance(method, Propagate) and bool(predicts(self.query.body))
         self.repeats = self.query.solutions is not None
         self.rankings: dict[bool, Ranking] = {}
         self.ran: list[tuple[str, Plan]] = []
-        self.searched: list[tuple[Table, bool]] = []  # rows with witnesses, and whether predicted
+        self.searched: list[tuple[Table, bool]] = []  # The flag says if rows were predicted.
         self.find(top, new)
         cuts = tuple(self.rankings[True].cuts) if True in self.rankings else ()
         self.notes, steps = [_BOUNDED] * bool(cuts), []
@@ -74,9 +70,7 @@ class JoinFindings(Findings):
             if predicted and isinstance(method, Propagate):
                 parts = method.edges, method.logic, method.k / Propagate.k
                 if method.shown:
-                    limit = method.reconciled_answers(
-                        one_atom=isinstance(self.core.query.body, Atom)
-                    )
+                    limit = method.reconciled_answers(isinstance(self.core.query.body, Atom))
                     build = partial(ReconciledRanking, method.shown, BUDGETS.spare_answers, limit)
             self.rankings[predicted] = build(self.core, *parts, witnesses=count)
         return self.rankings[predicted]
@@ -96,9 +90,8 @@ class JoinFindings(Findings):
             found = take(found, found[WAYS] >= np.partition(found[WAYS], -top)[-top])
         keys = [self.universe.ranks(found[v]) * (-1 if down else 1) for v, down in order]
         keys += [(found[WAYS].max(initial=0) - found[WAYS]).clip(max=2**40).astype(np.int64)]
-        place, _ = tables.group_ids(
-            [*keys, *(found[variable] for variable in every)], length(found)
-        )
+        keys += [found[variable] for variable in every]
+        place, _ = tables.group_ids(keys, length(found))
         ranked = np.empty_like(place)
         ranked[place] = np.arange(len(place))
         found = take(found, ranked if len(every) > len(head) else ranked[:top])
@@ -139,7 +132,7 @@ class JoinFindings(Findings):
             best = self.ranking(True).top_answers(found, wanted)
             rest = take(best, slice(max(query.offset - listed, 0), None))
         if not head and not length(known) and not length(rest) and stop != 0 and not query.offset:
-            rest = tables.table({}, 1) | {SCORE: np.zeros(1)}  # a statement always gets its score
+            rest = tables.table({}, 1) | {SCORE: np.zeros(1)}  # A statement always has a score.
 
         self.rows = tables.stack([{k: part[k] for k in (*head, SCORE)} for part in (first, rest)])
         self.ways = first[WAYS]

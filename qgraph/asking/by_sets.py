@@ -82,9 +82,8 @@ class SetFindings(Findings):
 
         ways = support[best].cpu().numpy().astype(float)
         rows = {query.head[0]: np.array(best, np.int64), SCORE: np.array(scores), WAYS: ways}
-        self.rows = (
-            tables.take(rows, repeats.window(ways.clip(min=1), 0, top)) if repeating else rows
-        )
+        shown = repeats.window(ways.clip(min=1), 0, top) if repeating else slice(None)
+        self.rows = tables.take(rows, shown)
         known = tables.take(self.rows, self.rows[WAYS] > 0)
         self.ways, self.absent = known[WAYS], self._rest_on_absence(known)
         total = repeats.total(support.cpu().numpy()) if repeating else int(support.count_nonzero())
@@ -108,10 +107,9 @@ class SetFindings(Findings):
         if not isinstance(formula, Exists) and not any(isinstance(p, Or) for p in walk(formula)):
             return None
         steps = Planner(universe, False).plan(formula, (), query.head)
+        limit = max(BUDGETS.counted_bindings, universe.terms.edges.size)
         try:
-            found = Joiner(universe, max(BUDGETS.counted_bindings, universe.terms.edges.size)).run(
-                steps
-            )
+            found = Joiner(universe, limit).run(steps)
         except TooManyRows:
             if query.solutions is None:  # The answers do not depend on it.
                 self.notes.append(_UNCOUNTED)
@@ -126,15 +124,12 @@ class SetFindings(Findings):
         """The entities to show and their scores. ``support`` and ``allowed`` are ``[entities]``."""
         reconciliation = self.solution.reconciliation
         rank = partial(_rank, support=support, allowed=allowed, new=new)
-        best, scores = _settle(
-            self.solution, rank, top + BUDGETS.spare_answers * bool(reconciliation)
-        )
+        spare = BUDGETS.spare_answers if reconciliation else 0
+        best, scores = _settle(self.solution, rank, top + spare)
         if not reconciliation:
             return best, scores
-        found, monotone = (
-            dict(zip(best, scores, strict=True)),
-            Op.NOT not in self.graph.shape.op_kind,
-        )
+        found = dict(zip(best, scores, strict=True))
+        monotone = Op.NOT not in self.graph.shape.op_kind
         return _reconciled(reconciliation, found, support > 0, top, monotone)
 
     def _rest_on_absence(self, known: tables.Table) -> np.ndarray:
@@ -173,7 +168,8 @@ class SetFindings(Findings):
     ) -> list[list[Trace]]:
         """The proofs of ``entities`` ``[n]`` as notes on the parts of the formula."""
         graph, shape, core = self.graph, self.graph.shape, self.filtered.core.query.body
-        negations = (p for p in walk(core) if isinstance(p, Not | Compare))  # a = b is not a != b
+        # The graph writes a = b as not a != b.
+        negations = (p for p in walk(core) if isinstance(p, Not | Compare))
         negation_of = dict(zip(_negations(shape.root), negations, strict=True))
 
         def note(proof: Proof, notes: Notes) -> Notes:
@@ -194,11 +190,8 @@ class SetFindings(Findings):
 
         proofs, answer = prove(list(dict.fromkeys(entities.tolist()))), self.variables[ANSWER]
         return [
-            [
-                Trace(note(p, {SCORE: p.score, answer: entity}), logic)
-                for p in proofs.get(entity, ())
-            ]
-            for entity in entities.tolist()
+            [Trace(note(p, {SCORE: p.score, answer: e}), logic) for p in proofs.get(e, ())]
+            for e in entities.tolist()
         ]
 
 

@@ -12,7 +12,7 @@ from qgraph.kg.inverses import inverse_of, inverted_if
 from qgraph.query.formula import Atom, Compare, Exists, Formula, OneOf, Term, Var, declared, walk
 from qgraph.query.resolve import Resolved
 
-_OVERLAP = 0.05  # heads and tails that share less than this are different sorts of thing
+_OVERLAP = 0.05  # Heads and tails that share less than this are different sorts of thing.
 
 
 def hints(resolved: Resolved, answered: bool) -> list[str]:
@@ -24,9 +24,8 @@ def hints(resolved: Resolved, answered: bool) -> list[str]:
     for atom in swapped:
         assert isinstance(atom, Atom)
         turned = resolved.spell(replace(atom, head=atom.tail, tail=atom.head))
-        found.append(
-            f"The arguments of {resolved.spell(atom)} seem to be swapped: did you mean {turned}?"
-        )
+        written = resolved.spell(atom)
+        found.append(f"The arguments of {written} seem to be swapped: did you mean {turned}?")
     if not answered:
         found += _incomparable(resolved)
     named = [f"?{v.name}" for v in declared(query.body) if "#" not in v.name]
@@ -40,9 +39,8 @@ def _is_plain(part: Formula) -> bool:
 
 
 def _share(some: np.ndarray, others: np.ndarray) -> float:
-    return len(np.intersect1d(some, others, assume_unique=True)) / max(
-        min(len(some), len(others)), 1
-    )
+    shared = np.intersect1d(some, others, assume_unique=True)
+    return len(shared) / max(min(len(some), len(others)), 1)
 
 
 def _roles(atom: Formula) -> list[tuple[Term, int]]:
@@ -67,11 +65,8 @@ def _mismatched(parts: list[Formula], edges: EdgeLookup) -> list[Formula]:
     def places(part: Formula, turned: bool) -> list[tuple[Term, np.ndarray]]:
         if isinstance(part, OneOf) and part.kind:
             return [(part.terms[0], part.rows[:, 0])]
-        if not _is_plain(part):
-            return []
-        return [
-            (end, edges.sources(inverted_if(relation, turned))) for end, relation in _roles(part)
-        ]
+        roles = _roles(part) if _is_plain(part) else []
+        return [(end, edges.sources(inverted_if(relation, turned))) for end, relation in roles]
 
     def fits(turned: Formula | None) -> bool:
         every = [place for part in parts for place in places(part, part is turned)]
@@ -80,15 +75,12 @@ def _mismatched(parts: list[Formula], edges: EdgeLookup) -> list[Formula]:
 
     if len(parts) > 12 or fits(None):
         return []
-    return [
-        part for part in parts if _is_plain(part) and fits(part) and not _anchored(part, edges)
-    ][:1]
+    loose = (part for part in parts if _is_plain(part) and not _anchored(part, edges))
+    return [part for part in loose if fits(part)][:1]
 
 
 def _anchored(atom: Formula, edges: EdgeLookup) -> bool:
-    return any(
-        isinstance(end, int) and edges.degree(end, relation) for end, relation in _roles(atom)
-    )
+    return any(isinstance(end, int) and edges.degree(end, role) for end, role in _roles(atom))
 
 
 def _incomparable(resolved: Resolved) -> Iterator[str]:
@@ -101,10 +93,8 @@ def _incomparable(resolved: Resolved) -> Iterator[str]:
         roles = [r for p in every if _is_plain(p) for end, r in _roles(p) if end == variable]
         if not roles or not isinstance(constant, int):
             continue
-        terms, (family,) = (
-            universe.terms.edges.sources(roles[0]),
-            universe.magnitudes(np.array([constant])).family,
-        )
+        terms = universe.terms.edges.sources(roles[0])
+        (family,) = universe.magnitudes(np.array([constant])).family
         if len(terms) and family not in universe.magnitudes(terms).family:
             example = resolved.label(int(terms[0]))[:60]
             yield f"{resolved.spell(part)} cannot compare values such as {example!r}."

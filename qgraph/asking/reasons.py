@@ -78,10 +78,8 @@ def to_edge(
     head, relation, tail = fact
     head, tail = (tail, head) if is_inverse(relation) else (head, tail)
     label, ids = names.entities.label, names.entities.names
-    relation_label = names.relation_label(relation)
-    return Edge(
-        label(head), relation_label, label(tail), score, known, False, ids[head], ids[tail], reasons
-    )
+    labels = label(head), names.relation_label(relation), label(tail)
+    return Edge(*labels, score, known, False, ids[head], ids[tail], reasons)
 
 
 def path_reasons(fact: Fact, clues: Sequence[Clue], names: Vocabulary) -> tuple[Reason, ...]:
@@ -92,9 +90,8 @@ def path_reasons(fact: Fact, clues: Sequence[Clue], names: Vocabulary) -> tuple[
             text = source.describe(edge.head, edge.relation, edge.tail)
             found.append(Reason(text, confidence, (), source.name))
         else:
-            facts = tuple(
-                to_edge(step, names) for step in path[:: -1 if is_inverse(fact[1]) else 1]
-            )
+            from_head = path[::-1] if is_inverse(fact[1]) else path
+            facts = tuple(to_edge(step, names) for step in from_head)
             rule = spell_rule(fact[1], [step for _, step, _ in path], names)
             found.append(Reason(rule, confidence, facts))
     return tuple(found)

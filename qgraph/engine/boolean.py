@@ -103,7 +103,7 @@ class Boolean(Executor[Sets]):
         if kind == StepKind.PROJECT:
             return self._project(operands[0], relations(families))
         if kind == StepKind.AND and (plain := [s for s in operands if not s.flipped.any()]):
-            smallest = min(plain, key=lambda s: len(s.keys))  # looking it up spares a sort
+            smallest = min(plain, key=lambda s: len(s.keys))  # Looking it up spares a sort.
             return reduce(Sets.within, (s for s in operands if s is not smallest), smallest)
         parts, owner = Sets.join(operands), rows.repeat(len(operands))
         if kind == StepKind.OR:
@@ -126,7 +126,7 @@ class Boolean(Executor[Sets]):
 
     def _project(self, sets: Sets, relation: Tensor) -> Sets:
         row, heads = sets.listed()
-        if sets.flipped.any():  # of a flipped set, only the heads of the relation matter
+        if sets.flipped.any():  # Of a flipped set, only the heads of the relation matter.
             start, size = self.index.pairs_of(relation)
             size *= sets.flipped
             self._reserve(size)
@@ -141,9 +141,8 @@ class Boolean(Executor[Sets]):
         """Every binding of the families' cut variables that the recorded facts might allow."""
         sets = self.run([family.at(family.step.cut.candidates) for family in families])
         sizes = sets.sizes()
-        if (
-            sizes * concatenate([family.share for family in families])
-        ).max() > BUDGETS.cut_bindings:
+        with_outer_cuts = sizes * concatenate([family.share for family in families])
+        if with_outer_cuts.max() > BUDGETS.cut_bindings:
             raise QueryError(
                 f"the query's cycles need more than {BUDGETS.cut_bindings:,} bindings: tie "
                 "one of their variables to an entity"

@@ -18,7 +18,7 @@ from qgraph.nn.logic import Logic
 from qgraph.tensors import large_empty, working_rows
 
 _OPERATORS = StepKind.AND, StepKind.OR, StepKind.NOT
-_WORTH_A_CALL = 2**16  # scores that take longer to copy than a call takes to make
+_WORTH_A_CALL = 2**16  # So many scores take longer to copy than a call takes to make.
 
 
 class Executor[V](ABC):
@@ -47,7 +47,7 @@ class Executor[V](ABC):
         but for those that run :meth:`alone`. A ``trace`` receives the value of every step.
         """
         tasks, groups = list(families), defaultdict(list)
-        for place, family in enumerate(tasks):  # the list grows by each task's children
+        for place, family in enumerate(tasks):  # The list grows by each task's children.
             step = family.step
             alike = step.height, step.kind, step.known, len(step.children), len(step.terms)
             below = range(len(tasks), len(tasks) + len(step.children))

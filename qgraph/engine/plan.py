@@ -25,27 +25,27 @@ _NONE: Nodes = frozenset()
 class StepKind(IntEnum):
     """What a step gives each entity ``e`` in the place of its target."""
 
-    EDGE = 0  # the atom from the entity at ``node`` to e
-    PROJECT = 1  # the best, over all y, of the child's value at y and the atom from y to e
-    POINT = 2  # whether e is the entity at ``node``
-    ALL = 3  # true
-    ANY = 4  # the child's best value, whatever e is
-    CUT = 5  # the best, over the bindings of ``node``, of ``weight`` there and ``body`` at e
+    EDGE = 0  # It gives the atom from the entity at ``node`` to e.
+    PROJECT = 1  # It gives the best, over all y, of the child at y and the atom from y to e.
+    POINT = 2  # It says whether e is the entity at ``node``.
+    ALL = 3  # It is always true.
+    ANY = 4  # It gives the child's best value, whatever e is.
+    CUT = 5  # It gives the best, over bindings of ``node``, of ``weight`` and ``body`` at e.
     AND = 6
     OR = 7
     NOT = 8
-    INNER = 9  # vector methods: the atom from ``node`` to ``target``, whatever e is
-    SUM = 10  # vector methods: the atoms in ``terms``, scored as one vector
-    RAW = 11  # the same, left as raw scores
-    WITHIN = 12  # the child's value if e is among the step's ``allowed``, and else false
+    INNER = 9  # In vector methods, it gives the atom from ``node`` to ``target``, for any e.
+    SUM = 10  # In vector methods, it scores the atoms in ``terms`` as one vector.
+    RAW = 11  # It does the same, and leaves raw scores.
+    WITHIN = 12  # It gives the child's value if e is ``allowed``, and else false.
 
 
 class Cut(NamedTuple):
     """The plans inside a cut."""
 
-    weight: Step  # over the cut variable: the part of the formula that concerns it alone
-    candidates: Step  # the same, and a relaxed body: every binding worth trying
-    body: Step  # over the target, once the variable is bound
+    weight: Step  # This is the part of the formula that concerns the cut variable alone.
+    candidates: Step  # This adds a relaxed body, and gives every binding worth trying.
+    body: Step  # This ranges over the target, once the variable is bound.
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,9 +111,8 @@ class Step:
         below = [child.anchored for child in self.children]
         if self.kind in (StepKind.AND, StepKind.PROJECT, StepKind.WITHIN):
             return any(below)
-        return (
-            all(below) if self.kind == StepKind.OR else self.kind in (StepKind.EDGE, StepKind.POINT)
-        )
+        is_leaf = self.kind in (StepKind.EDGE, StepKind.POINT)
+        return all(below) if self.kind == StepKind.OR else is_leaf
 
     @cached_property
     def excludes(self) -> bool:
@@ -132,11 +131,8 @@ class Step:
     @cached_property
     def approximate(self) -> bool:
         """Whether the step or any inside it is wide or a cut, and so may miss a binding."""
-        return (
-            self.wide
-            or self.kind == StepKind.CUT
-            or any(step.approximate for step in self.children)
-        )
+        below = any(step.approximate for step in self.children)
+        return self.wide or self.kind == StepKind.CUT or below
 
     @cached_property
     def negates(self) -> bool:
@@ -258,17 +254,19 @@ class _Planner:
                 steps.append(self.part(group[0], target))
         return join(StepKind.AND, steps, target)
 
+    def disjunction(self, part: Part, hidden: Nodes, target: int) -> Step:
+        branches = [self.conjunction([branch], hidden, target) for branch in part.parts]
+        return join(StepKind.OR, branches, target)
+
     def part(self, part: Part, target: int) -> Step:
         """A sub-formula in which nothing is hidden."""
         if part.op == Op.NOT:
             child = replace(self, negated=True).conjunction(part.parts, part.bound, target)
             return Step(StepKind.NOT, target, (child,), parts=(part,))
         if part.op == Op.OR:
-            return join(
-                StepKind.OR, [self.conjunction([p], _NONE, target) for p in part.parts], target
-            )
+            return self.disjunction(part, _NONE, target)
         head, tail = self.shape.head[part.edge], self.shape.tail[part.edge]
-        if head == tail == target:  # a loop: bind the target, then look at that entity alone
+        if head == tail == target:  # A loop binds the target, and looks at that entity alone.
             loops = self.is_atom(part)
             everything = Step(StepKind.ALL, target)
             domain = self.follow(part, target, everything) if loops else everything
@@ -280,9 +278,8 @@ class _Planner:
     def check(self, part: Part) -> Step:
         """An edge whose ends are both bound: its value at its tail, and false elsewhere."""
         tail = self.shape.tail[part.edge]
-        return Step(
-            StepKind.AND, tail, (self.follow(part, tail), Step(StepKind.POINT, tail, node=tail))
-        )
+        point = Step(StepKind.POINT, tail, node=tail)
+        return Step(StepKind.AND, tail, (self.follow(part, tail), point))
 
     def is_atom(self, part: Part) -> bool:
         return part.op is None and self.shape.edge_kind[part.edge] != EdgeKind.DIFFERENT
@@ -313,9 +310,7 @@ class _Planner:
         own = hidden & _variables(group)
         bridges = [part for part in group if target in part.variables]
         if len(group) == 1 and group[0].op == Op.OR and not _shared(group[0].parts, own):
-            return join(
-                StepKind.OR, [self.conjunction([p], own, target) for p in group[0].parts], target
-            )
+            return self.disjunction(group[0], own, target)
         if not bridges:
             return Step(StepKind.ANY, target, (self.candidates(group, own, max(own)),))
         if len(bridges) == 1 and self.is_atom(bridges[0]):
@@ -332,17 +327,10 @@ class _Planner:
         return replace(self.enumerate(node, weight, domain, body, target), backwards=backwards)
 
     def enumerate(self, node: int, weight: Step, domain: Step, body: Step, target: int) -> Step:
-        candidates = join(
-            StepKind.AND, [s for s in (weight, domain) if s.kind != StepKind.ALL], node
-        )
-        return Step(
-            StepKind.CUT,
-            target,
-            node=node,
-            plans=Cut(weight, candidates, body),
-            negated=self.negated,
-            cuts_above=self.cuts,
-        )
+        limiting = [step for step in (weight, domain) if step.kind != StepKind.ALL]
+        plans = Cut(weight, join(StepKind.AND, limiting, node), body)
+        step = Step(StepKind.CUT, target, node=node, plans=plans)
+        return replace(step, negated=self.negated, cuts_above=self.cuts)
 
     def divide(self, group: list[Part], through: Nodes, target: int) -> tuple[list[Part], ...]:
         """The parts that have no path to ``target`` by way of ``through``, and the others."""

@@ -76,24 +76,16 @@ class Prover:
             return {e: [_edge(step, source, e, score)] for e, score in values.items()}
         if step.kind == StepKind.NOT:
             found = self.prove(list(values), step.children[0])
+            closest = {e: tuple(found.get(e, ())[:1]) for e in values}
             return {
-                e: [
-                    Proof(
-                        StepKind.NOT,
-                        s,
-                        tuple(found.get(e, ())[:1]),
-                        step,
-                        self.bound | {step.target: e},
-                    )
-                ]
-                for e, s in values.items()
+                e: [Proof(StepKind.NOT, score, closest[e], step, self.bound | {step.target: e})]
+                for e, score in values.items()
             }
         if step.kind == StepKind.ANY:
             child = self.trace[step.children[0]]
             row = (child.dense().float() if isinstance(child, Sets) else child)[0]
-            best = self.prove(
-                row.topk(min(self.count, len(row))).indices.tolist(), step.children[0]
-            )
+            strongest = row.topk(min(self.count, len(row))).indices.tolist()
+            best = self.prove(strongest, step.children[0])
             return dict.fromkeys(values, self._best([p for found in best.values() for p in found]))
         if step.kind == StepKind.PROJECT:
             return self._project(step, list(values))
@@ -123,7 +115,7 @@ class Prover:
         """A projection's best edges to ``entities``: (place among them, source, score)."""
         search, values = self.search, self.trace[step.children[0]]
         ids, relation = self.family.ids.new_tensor(entities), self.family.at(step).relation()
-        ways: list[tuple[Tensor, ...]] = []  # place in entities, source, edge's score, path's score
+        ways: list[tuple[Tensor, ...]] = []
         floor = search.floor(values, step.known) if isinstance(search, Traversal) else 0
         if floor is not None:
             place, source = search.index.neighbours(ids, inverse_of(relation).expand(len(ids)))
@@ -139,23 +131,20 @@ class Prover:
             at, place = paths.nonzero(as_tuple=True)
             ways.append((place, beam[at], edges[at, place], paths[at, place]))
         place, source, edge, path = (torch.cat(column) for column in zip(*ways, strict=True))
-        kept = rank_within(place, path) < 2 * max(
-            self.count, 1
-        )  # an edge may be recorded and in the beam
+        # An edge may be both recorded and in the beam, so twice as many are kept.
+        kept = rank_within(place, path) < 2 * max(self.count, 1)
         columns = (x[kept].tolist() for x in (place, source, edge))
         return list(dict.fromkeys(zip(*columns, strict=True)))
 
     def _project(self, step: Step, entities: list[int]) -> Proofs:
         chosen = self.ways(step, entities)
         before = self.prove(list({y for _, y, _ in chosen}), step.children[0])
-        return self._combine(
-            StepKind.AND,
-            [
-                (entities[at], proof, _edge(step, y, entities[at], score))
-                for at, y, score in chosen
-                for proof in before.get(y, ())
-            ],
-        )
+        pairs = [
+            (entities[at], proof, _edge(step, y, entities[at], score))
+            for at, y, score in chosen
+            for proof in before.get(y, ())
+        ]
+        return self._combine(StepKind.AND, pairs)
 
     def _cut(self, step: Step, values: dict[int, float]) -> Proofs:
         search, families, entities = self.search, [self.family.at(step)], list(values)
@@ -183,9 +172,8 @@ class Prover:
             pairs += [(e, a, b) for e in after for a in before for b in after[e]]
         found = self._combine(StepKind.AND, pairs)
         # A 1 that no scored binding explains came from one that followed recorded edges only.
-        short = [
-            e for e, v in values.items() if v == 1 and (e not in found or found[e][0].score < 1)
-        ]
+        proved = {e for e, proofs in found.items() if proofs[0].score >= 1}
+        short = [e for e, score in values.items() if score == 1 and e not in proved]
         if short and isinstance(search, Traversal):
             found |= Prover(search.boolean, families[0], self.count).prove(short)
         return found

@@ -18,8 +18,8 @@ from qgraph.engine.traversal import Traversal
 from qgraph.kg.inverses import inverse_of
 from qgraph.tensors import largest
 
-_TAKEN = 3  # bindings for each entity: an edge may score a little differently from its other end
-_SLACK = 0.5  # and so one is tried if it comes to this share of the present score
+_TAKEN = 3  # An edge may score differently from its other end, so several bindings are taken.
+_SLACK = 0.5  # One is tried if it comes to this share of the present score.
 
 
 class Refinement:
@@ -81,9 +81,8 @@ class Refinement:
         values, relation = prover.trace[child], family.relation()
         sources = []
         if child.approximate:
-            sources.append(
-                entities.new_tensor([y for _, y, _ in prover.ways(step, entities.tolist())])
-            )
+            ways = prover.ways(step, entities.tolist())
+            sources.append(entities.new_tensor([source for _, source, _ in ways]))
         if step.wide:
             tried = search.beam(family, values, search.senders(relation))[0]
             tried = torch.cat([tried, (values[0] == 0).nonzero()[:, 0]])
@@ -92,7 +91,7 @@ class Refinement:
                     with search.scratch.frame():
                         keys = inverse_of(relation) * search.width + block
                         edges = search.edges.gather(keys, search.scratch.take(len(block)))
-                        if child.approximate:  # their values may yet rise
+                        if child.approximate:  # Their values may yet rise.
                             sources.append(largest(edges, _TAKEN)[1].flatten())
                         paths = search.logic.conjoin(edges, values, out=edges)
                         _, best = _promising(paths, prover.trace[step][0, block])
@@ -102,22 +101,20 @@ class Refinement:
 
     def _cut(self, prover: Prover, step: Step, entities: Tensor) -> None:
         search, family = self.search, prover.family.at(step)
-        served, bindings = entities, entities  # a loop binds the target itself
+        served, bindings = entities, entities  # A loop binds the target itself.
         with search.scratch.frame():
             weights = Prover(search, family.at(step.cut.weight), 1)
             tried = search.choose([family], weights.value)[0].entity
             if step.backwards:
                 rows = family.take(torch.zeros_like(entities)).at(step.backwards())
                 rows.entities[:, step.target] = entities
+                # Otherwise the present score may itself rest on a binding that is overrated.
+                is_exact = not step.cut.body.approximate and not step.cut.weight.approximate
                 found = []
                 for start in range(0, len(entities), search.block):
                     block = slice(start, start + search.block)
                     with search.scratch.frame():
-                        present = prover.trace[step][0, entities[block]]
-                        # The present score may itself rest on a binding that is overrated.
-                        present = present * (
-                            not step.cut.body.approximate and not step.cut.weight.approximate
-                        )
+                        present = prover.trace[step][0, entities[block]] * is_exact
                         row, best = _promising(search.run([rows.take(block)]), present)
                     found.append((entities[block][row], best))
                 served, bindings = map(torch.cat, zip(*found, strict=True))

@@ -62,11 +62,8 @@ class Traversal(Fuzzy):
         self.head_start = (index.pair_ptr.diff() + 1).sqrt()
 
     def alone(self, family: Family) -> bool:
-        return (
-            super().alone(family)
-            or self.beam_size(family) > self.k
-            or family.step in (self.found or ())
-        )
+        refined = family.step in (self.found or ())
+        return super().alone(family) or self.beam_size(family) > self.k or refined
 
     def beam_size(self, family: Family) -> int:
         """``k``, or more where an existential needs all its instances and they are cheap enough."""
@@ -75,7 +72,7 @@ class Traversal(Fuzzy):
             return self.k
         scores = BUDGETS.negated_scores if step.anchored else BUDGETS.free_scores
         scores = scores if self.found is None else min(scores, BUDGETS.asking_scores)
-        for _ in range(step.cuts_above):  # each binding of those may come with its own search
+        for _ in range(step.cuts_above):  # Each binding of those may have its own search.
             scores //= self.width
         return max(self.k, scores // self.width)
 
@@ -85,7 +82,7 @@ class Traversal(Fuzzy):
         if size > self.k:
             size = max(min(size, int(values.count_nonzero(1).max())), 1)
         best = self.strongest(values, senders, size)
-        if senders and self.prune:  # the first stands in for those that are too weak to send
+        if senders and self.prune:  # The first stands in for those too weak to send.
             strength = values.gather(1, best)
             weak = strength < self.prune * strength.amax(1, keepdim=True)
             best = torch.where(weak, best[:, :1], best)
@@ -137,7 +134,7 @@ class Traversal(Fuzzy):
         """``[n, 1]``: what a value must exceed to be sent along recorded edges, if any is."""
         if self.prune is None and not known:
             return None
-        share = 0.0 if known else (self.prune or 0.0) * (1 - 2.0**-20)  # the best is always sent
+        share = 0.0 if known else (self.prune or 0.0) * (1 - 2.0**-20)  # The best is always sent.
         return values.amax(1, keepdim=True) * share
 
     def _project(self, families: list[Family], values: Tensor, out: Tensor) -> Tensor:
@@ -186,9 +183,8 @@ class Traversal(Fuzzy):
         row, pair, strength = (x.index_select(0, strong) for x in (row, pair, strength))
         start = index.pair_ptr.index_select(0, pair)
         sender, edge = spans(start, index.pair_ptr[1:].index_select(0, pair).sub_(start))
-        target = index.tails.index_select(0, edge).add_(
-            row.mul_(self.width).index_select(0, sender)
-        )
+        row_start = row.mul_(self.width).index_select(0, sender)
+        target = index.tails.index_select(0, edge).add_(row_start)
         out.view(-1).scatter_reduce_(0, target, strength.index_select(0, sender), "amax")
 
     def _cut(self, families: Sequence[Family], out: Tensor) -> Tensor:
@@ -222,12 +218,8 @@ class Traversal(Fuzzy):
             guide = self.run([family.at(family.step.cut.candidates) for family in families])
         owner, entity, _ = self.boolean.candidates(families)
         place = rank_within(owner, guide[owner, entity] * self.preference[entity])
-        allowance = concatenate(
-            [
-                (BUDGETS.cut_scores / self.width / f.share) ** (1 / f.step.nested_cuts)
-                for f in families
-            ]
-        )
+        rows = BUDGETS.cut_scores / self.width
+        allowance = concatenate([(rows / f.share) ** (1 / f.step.nested_cuts) for f in families])
         chosen = torch.zeros_like(guide, dtype=torch.bool)
         chosen[owner, entity] = place < allowance[owner]
         chosen.scatter_(1, self.beam(families[0], guide), True)
@@ -240,16 +232,14 @@ class Traversal(Fuzzy):
 
     def _proving(self, families: Sequence[Family], bindings: Bindings) -> tuple[Tensor, Tensor]:
         """(owner, entity) of the ``bindings`` under which the recorded facts prove an answer."""
-        proves = torch.cat(
-            [sets.sizes() > 0 for *_, sets in self.boolean.branches(families, bindings)]
-        )
+        branches = self.boolean.branches(families, bindings)
+        proves = torch.cat([sets.sizes() > 0 for *_, sets in branches])
         owner, entity = bindings.owner[proves], bindings.entity[proves]
-        if self.found is not None:  # the others come back for the answers that are shown
-            return owner[: BUDGETS.cut_scores // self.width], entity[
-                : BUDGETS.cut_scores // self.width
-            ]
-        if len(owner) and owner.bincount().max() * self.width > BUDGETS.proving_scores:
-            most = BUDGETS.proving_scores // self.width
+        if self.found is not None:  # The others come back for the answers that are shown.
+            rows = BUDGETS.cut_scores // self.width
+            return owner[:rows], entity[:rows]
+        most = BUDGETS.proving_scores // self.width
+        if len(owner) and owner.bincount().max() > most:
             raise QueryError(
                 f"scoring every entity for this query takes over {most:,} "
                 "bindings of a variable that a negation shares: use ask, or write 'not known'"

@@ -8,7 +8,7 @@ from numpy import ndarray
 from qgraph.compiled import host, ids, kernel
 from qgraph.kg.index import FactIndex
 
-_WORDS = 16  # the most for an entity
+_WORDS = 16  # An entity's marks take at most so many words.
 
 
 class Adjacency(NamedTuple):
@@ -110,7 +110,7 @@ def find_pair(
     bits = np.int64(marks[row, word, 0])
     if not bits >> bit & 1:
         return -1
-    bits &= (1 << bit) - 1  # the next three lines count them
+    bits &= (1 << bit) - 1  # The next three lines count these bits.
     bits -= bits >> 1 & 0x55555555
     bits = (bits & 0x33333333) + (bits >> 2 & 0x33333333)
     pair = marks[row, word, 1] + ((bits + (bits >> 4) & 0x0F0F0F0F) * 0x01010101 >> 24 & 0xFF)

@@ -25,8 +25,8 @@ COUNTED: tuple[type[Source], ...] = Roles, Popularity, Exclusions, Links, Paths
 
 _OURS = Roles, Popularity, Exclusions, Embedding, ProbedEmbedding, Softmax, Links, Paths
 _CONTEXT = 5
-_CPU_EDGES = 2**14  # whose hidden units fit its cache
-_HIDDEN = 16, 16  # twice as many gain nothing on validation facts
+_CPU_EDGES = 2**14  # The hidden units of so many edges fit a CPU's cache.
+_HIDDEN = 16, 16  # Twice as many gain nothing on validation facts.
 
 
 def source_named(name: str) -> type[Source]:
@@ -91,7 +91,7 @@ class Calibrator(nn.Module):
         self.row_term = None
         if row_features:
             self.row_term = Term(len(row_features) + len(self.entity_columns), 2, *sizes)
-        self.shared = nn.Parameter(torch.zeros(2))  # the log of the slope, and a shift
+        self.shared = nn.Parameter(torch.zeros(2))  # It holds the log of the slope, and a shift.
         self.relations = nn.Parameter(torch.zeros(num_relations, 2))
         self.unseen = nn.Parameter(torch.zeros(()))
         self.pair_terms = nn.ModuleDict()

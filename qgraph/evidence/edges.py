@@ -20,8 +20,8 @@ from qgraph.nn.predictor import predict
 CEILING = 0.9999
 """No predicted edge scores more, so that 1 always means recorded."""
 
-_PIECE = 2**14  # entities that pass through a network together
-_ROWS = 512  # whose paths are walked together on a CPU: with fewer, threads do not pay
+_PIECE = 2**14  # So many entities pass through a network together.
+_ROWS = 512  # A CPU walks the paths of so many rows together. With fewer, threads do not pay.
 
 
 def ends(
@@ -155,12 +155,8 @@ class QtoEdges:
         row, tail = self.index.neighbours(heads, relations)
         count = torch.bincount(row, minlength=len(out)).clamp_(min=1)
         torch.softmax(predict(self.predictor, heads, relations, out), 1, out=out)  # type: ignore[call-overload]
-        out.mul_(count[:, None].float()).clamp_(max=CEILING).index_put_(
-            (row, tail), out.new_ones(())
-        )
+        out.mul_(count[:, None].float()).clamp_(max=CEILING)
+        out.index_put_((row, tail), out.new_ones(()))
 
 
-CALIBRATIONS: dict[str, Callable[[Calibrator, Given], Callable[[Tensor, Tensor, Tensor], None]]] = {
-    "learned": LearnedEdges,
-    "qto": QtoEdges,
-}
+CALIBRATIONS: dict[str, Callable[..., Callable]] = {"learned": LearnedEdges, "qto": QtoEdges}

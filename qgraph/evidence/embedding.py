@@ -88,10 +88,8 @@ class Embedding(Scores):
     @staticmethod
     def suits(predictor: nn.Module) -> bool:
         """Whether ``predictor`` can score a row from its far end."""
-        return (
-            type(predictor) is LinkPredictor
-            and predictor.scorer.invert(predictor.relations) is not None
-        )
+        plain = type(predictor) is LinkPredictor
+        return plain and predictor.scorer.invert(predictor.relations) is not None  # type: ignore
 
     @classmethod
     def fit(cls, given: Given) -> Embedding:
@@ -122,13 +120,9 @@ class Embedding(Scores):
 
     def edges(self, given: Given, edges: Tensor) -> tuple[Tensor, Tensor]:
         predictor, (heads, relations, tails) = _tables(given), edges.T.contiguous()
-        forward, backward = (
-            predictor.scorer.match_pairs(predictor.query(start, way), predictor.entities[end])
-            for start, way, end in (
-                (heads, relations, tails),
-                (tails, inverse_of(relations), heads),
-            )
-        )
+        match, table = predictor.scorer.match_pairs, predictor.entities
+        forward = match(predictor.query(heads, relations), table[tails])
+        backward = match(predictor.query(tails, inverse_of(relations)), table[heads])
         scores = self._rescale(forward.lerp_(backward, 0.5), relations)
         return scores, scores.new_empty(len(edges), 0)
 
@@ -157,9 +151,8 @@ class ProbedEmbedding(Embedding):
 
     def _features(self, predictor: LinkPredictor, vectors: Tensor, relation: int) -> Tensor:
         out = vectors.new_empty(self.queries.shape[1], len(vectors))
-        scores = self._rescale(
-            predictor.scorer.match(self.queries[relation], vectors, out), relation
-        )
+        raw = predictor.scorer.match(self.queries[relation], vectors, out)
+        scores = self._rescale(raw, relation)
         norm = torch.linalg.vector_norm(vectors, dim=1).add_(0.1).log_()
         return torch.stack([scores.mean(0) / 4 + 1, scores.logsumexp(0) / 4, norm - 1]).T
 

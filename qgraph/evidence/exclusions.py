@@ -20,7 +20,7 @@ from qgraph.tensors import Table, add_tables, look_up, merge_tables
 
 CASES, EXCEPTIONS, EXPECTED = range(3)
 _LEAST_EXPECTED = 8  # Chance would leave none of so many once in 3,000 times.
-_TOLERATED = 0.05  # exceptions for each that was expected
+_TOLERATED = 0.05  # So many exceptions are tolerated for each that was expected.
 UNIT = 8
 """The feature ``excluded`` is a strength in units of so many log-odds."""
 

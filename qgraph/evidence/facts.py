@@ -12,7 +12,7 @@ from qgraph.kg.graph import KnowledgeGraph
 from qgraph.kg.index import FactIndex
 from qgraph.tensors import offsets, spans
 
-_COUNTERS = 2**22  # of one call of bincount
+_COUNTERS = 2**22  # This bounds the table of counts that is filled at a time.
 
 
 class RoleSets(NamedTuple):
@@ -76,7 +76,7 @@ class Facts:
         codes = np.random.default_rng(0).integers(2**64, size=self.index.num_relations, dtype="u8")
         sums = np.diff(np.concatenate([codes[:1] * 0, codes[role].cumsum()])[first])
         _, members, group = np.unique(sums + marks.astype("u8"), True, True)
-        order = members.argsort()  # so that a loop over them reads memory in order
+        order = members.argsort()  # A loop over them then reads memory in order.
         return members[order], order.argsort()[group]
 
     @cached_property

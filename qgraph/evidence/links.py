@@ -68,9 +68,8 @@ class Links(RelationSource):
         term.bias.data[0], term.last.data[0, 0] = -3, 3
 
     def merged(self, fresh: Links, new: Tensor) -> Source:
-        keys, confidence = merge_tables(
-            (self.keys, self.confidence), int(self.width), (fresh.keys, fresh.confidence), new
-        )
+        earlier, later = (self.keys, self.confidence), (fresh.keys, fresh.confidence)
+        keys, confidence = merge_tables(earlier, int(self.width), later, new)
         tables = {"keys": keys, "confidence": confidence, "width": fresh.width}
         return Links(**dict(self.named_buffers()) | tables)
 
@@ -160,9 +159,8 @@ def list_links(
     table = rules[0][: len(rules[1])], rules[1], given.facts.index.num_relations
     groups, values = np.empty((2 * most, 2), np.int64), np.empty(2 * most, np.float32)
     edges, slot = np.empty((most, 2), np.int64), np.empty(len(graph.degree), np.int32)
-    made, count = _list_links(
-        graph, *table, *rows, wanted, merged, ruled_only, slot, groups, values, edges
-    )
+    outputs = groups, values, edges
+    made, count = _list_links(graph, *table, *rows, wanted, merged, ruled_only, slot, *outputs)
     (row, role), (group, tail) = groups[:made].T.copy(), edges[:count].T.copy()
     return Found(row, role, values[:made], group, tail)
 

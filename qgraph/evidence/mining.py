@@ -16,16 +16,16 @@ from qgraph.kg.inverses import inverse_of
 from qgraph.tensors import Draws, find, rank_within, spans
 
 STEPS = 4
-_FACTS = 30_000  # whose ends are searched for paths, in equal shares for the relations
-_FANS = 24, 8  # edges that the search takes from an end, and from each neighbour of it
-_MET = 4  # halves of paths that are joined to one from the other end
-_BREADTHS, _HALVES = (256, 64, 16, 8, 4, 2), 3_000_000  # wider searches, and the most they may list
-_SPARSE = 12  # the mean degree up to which paths may have four steps
-_CANDIDATES, _KEPT = 200, 100  # for each relation
-_WALKS = 60_000  # heads from which candidates are walked, in equal shares for their first steps
-_FEW_PAIRS = 8000  # up to which a graph can afford more of those walks
+_FACTS = 30_000  # The ends of so many facts are searched for paths, as many for each relation.
+_FANS = 24, 8  # The search takes so many edges from an end, and from each neighbour of it.
+_MET = 4  # So many halves of paths are joined to one from the other end.
+_BREADTHS, _HALVES = (256, 64, 16, 8, 4, 2), 3_000_000  # A wider search lists only so many.
+_SPARSE = 12  # Up to this mean degree, paths may have four steps.
+_CANDIDATES, _KEPT = 200, 100  # Each relation has so many rules tried, and kept.
+_WALKS = 60_000  # Candidates are walked from so many heads, as many for each first step.
+_FEW_PAIRS = 8000  # A graph with no more pairs can afford more of those walks.
 _BUDGET = 256
-_PRIOR_PAIRS = 200  # the most that the counts from another graph weigh
+_PRIOR_PAIRS = 200  # The counts from another graph weigh no more than this.
 
 type Mined = dict[str, Tensor]
 """The tables of :class:`~qgraph.evidence.paths.Paths`."""
@@ -97,9 +97,8 @@ def _extend(facts: Facts, paths: _Halves, fan: int, draws: Draws) -> _Halves:
     weight = paths.weight[path[owner]] * (size[owner] * back) ** -0.25
     relation, path = index.pairs[pair[owner]] // index.num_entities, path[owner]
     stops = torch.cat([paths.stops[path], index.tails[edge, None]], 1)
-    return _Halves(
-        paths.fact[path], stops, torch.cat([paths.steps[path], relation[:, None]], 1), weight
-    )
+    steps = torch.cat([paths.steps[path], relation[:, None]], 1)
+    return _Halves(paths.fact[path], stops, steps, weight)
 
 
 def _meet(left: _Halves, right: _Halves, width: int, most: int) -> tuple[Tensor, Tensor, Tensor]:
@@ -151,14 +150,12 @@ def candidates(
     rules, merits = [], []
     for relation, edges in zip(relations[owner].split(2048), edge.split(2048), strict=True):
         ids, halves = torch.arange(len(edges), device=index.device), []
+        no_steps, whole = ids.new_empty(len(ids), 0), torch.ones_like(ids).float()
         for end in (index.heads[edges], index.tails[edges]):
-            none = _Halves(
-                ids, end[:, None], ids.new_empty(len(ids), 0), torch.ones_like(ids).float()
-            )
-            one = _extend(facts, none, near_fan, draws)
-            halves.append(
-                (_extend(facts, none, 8 * near_fan, draws), _extend(facts, one, far_fan, draws))
-            )
+            none = _Halves(ids, end[:, None], no_steps, whole)
+            first_step = _extend(facts, none, near_fan, draws)
+            one_step = _extend(facts, none, 8 * near_fan, draws)
+            halves.append((one_step, _extend(facts, first_step, far_fan, draws)))
         (near, far), (last, before) = halves
         sides = [(near, last), (far, last), (near, before)] + [(far, before)] * is_sparse(index)
         paths = (_meet(a, b, index.num_entities, _MET * breadth) for a, b in sides)
@@ -248,7 +245,7 @@ def count(facts: Facts, rules: Tensor, draws: Draws) -> Tensor:
     start, heads, weight = map(host, _heads(index, starts, draws))
     totals, owner = np.zeros((len(bodies), len(Counts._fields) + 1)), host(starts[:, 0])
 
-    def work(roots: slice) -> None:  # no two roots share a rule
+    def work(roots: slice) -> None:  # No two roots share a rule.
         part = slice(*np.searchsorted(start, [roots.start, roots.stop]))
         rows = heads[part], start[part], owner[start[part]], weight[part], np.empty((0, 3), "i8")
         _tally(graph, trie, *rows, Walk.empty(graph, trie, _BUDGET), totals)

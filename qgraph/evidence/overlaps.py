@@ -10,7 +10,7 @@ from qgraph.evidence.facts import Facts
 from qgraph.kg.inverses import inverse_of
 from qgraph.tensors import Table
 
-_SAMPLED = 1000  # edges of a relation, whose ends stand for those of all
+_SAMPLED = 1000  # The ends of so many edges of a relation stand for those of all.
 
 
 def expected_heads(facts: Facts, least: float) -> Table:

@@ -18,8 +18,8 @@ from qgraph.tensors import Draws
 BUDGET = 1024
 """The edges that a row may follow at each step of its rules."""
 
-_RULES_TRIED = 12  # as reasons for one edge
-_ROWS, _EDGES = 32, 128  # that a thread walks at a time: whole rows, or listed edges
+_RULES_TRIED = 12  # So many are tried as reasons for one edge.
+_ROWS, _EDGES = 32, 128  # A thread walks so many whole rows, or listed edges, at a time.
 
 # The columns of a rule's weights. The first four are its odds, in the order of the features.
 _ODDS, FORWARD_RATE, BACKWARD_RATE, SURPRISE, CONFIDENCE, IS_SHORT = 4, *range(4, 9)
@@ -52,7 +52,7 @@ class Paths(Source):
 
     symmetric = True
     _prepared: tuple[Trie, ndarray] | None = None
-    _candidates: Tensor | None = None  # those of a thorough search, which its folds count again
+    _candidates: Tensor | None = None  # A thorough search keeps these for its folds to count.
 
     @classmethod
     def fit(cls, given: Given) -> Paths:

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from itertools import chain
 
 import torch
 from torch import Tensor
@@ -15,10 +16,10 @@ from qgraph.kg.index import FactIndex, with_inverses
 from qgraph.kg.inverses import inverse_of
 from qgraph.tensors import rank_within, spans
 
-SHOWN = 3  # reasons for one edge
-_LEAST_GAIN, _LEAST_LOSS = 0.1, 0.002  # in log-odds: from a rule alone, and without its path
-_CHECKED = 5  # paths for one edge
-_COMPARED = 512  # recorded edges at each end
+SHOWN = 3  # One edge has at most so many reasons.
+_LEAST_GAIN, _LEAST_LOSS = 0.1, 0.002  # A rule must add, and its path cost, so many log-odds.
+_CHECKED = 5  # So many paths are checked for one edge.
+_COMPARED = 512  # So many recorded edges are compared at each end.
 
 
 def strongest_clues(calibrator: Calibrator, given: Given, edges: Tensor) -> list[list[Clue]]:
@@ -36,17 +37,12 @@ def strongest_clues(calibrator: Calibrator, given: Given, edges: Tensor) -> list
     lacking = given._replace(hidden=Hidden.of(hidden.repeat(2, 1, 1)))
     from_both_ends = log_odds(calibrator, lacking, with_inverses(edges[edge]))
     logits = from_both_ends.double().sigmoid().view(2, -1).mean(0).logit()
-    losses = iter((logits[edge] - logits)[len(edges) :].tolist())
-    return [
-        _best(
-            [
-                (gain + 2 * loss, c)
-                for gain, c in some
-                if (loss := next(losses)) > _LEAST_LOSS or c.source
-            ]
-        )
-        for some in found
-    ]
+    losses = (logits[edge] - logits)[len(edges) :].tolist()
+    merits: list[list[tuple[float, Clue]]] = [[] for _ in found]
+    for (gain, clue), loss in zip(chain.from_iterable(found), losses, strict=True):
+        if loss > _LEAST_LOSS or clue.source:
+            merits[clue.edge].append((gain + 2 * loss, clue))
+    return list(map(_best, merits))
 
 
 def likely_clues(calibrator: Calibrator, given: Given, edges: Tensor) -> list[list[Clue]]:
@@ -79,9 +75,8 @@ def _gains(calibrator: Calibrator, given: Given, edges: Tensor) -> list[list[tup
             context = score[edge], relations[edge], head[:, edge], Listed(tail.values[:, edge])
             gains = calibrator.pair_term(source.name, Pairs(each, features, each), *context)
             taken: dict[int, set[tuple[int, ...]]] = defaultdict(set)
-            for gain, clue in sorted(
-                zip(gains.tolist(), clues, strict=True), key=_by_gain, reverse=True
-            ):
+            with_gains = zip(gains.tolist(), clues, strict=True)
+            for gain, clue in sorted(with_gains, key=_by_gain, reverse=True):
                 stops, others = tuple(tail for _, _, tail in clue.path), taken[clue.edge]
                 if gain >= _LEAST_GAIN and stops not in others and len(others) < _CHECKED:
                     others.add(stops)

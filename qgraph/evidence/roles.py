@@ -103,7 +103,7 @@ def _describe(
     """
     first, role, sizes, width = graph.first, graph.role, graph.size, len(heads)
     votes, usual = room[0], room[1].view(np.int32)
-    bits = votes.view(np.int32)  # they are in the same order, and quicker to compare
+    bits = votes.view(np.int32)  # The bits have the same order, and are quicker to compare.
     relation = -1
     for row in range(len(entities)):
         if relations[row] != relation:

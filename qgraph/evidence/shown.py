@@ -15,9 +15,9 @@ from qgraph.kg.index import decode, encode, with_inverses
 from qgraph.kg.inverses import inverse_of, is_inverse
 from qgraph.tensors import block_rows
 
-_LEAST_SHARED, _ROW_SHARE = 64, 256  # a whole row pays from so many edges on, plus 1 / this of it
-_CPU_EDGES = 2048  # whose vectors fit its cache
-_ROUNDING = 1.001  # two amounts of evidence within this factor count as the same
+_LEAST_SHARED, _ROW_SHARE = 64, 256  # A whole row pays from 64 edges on, plus 1 / 256 of it.
+_CPU_EDGES = 2048  # The vectors of so many edges fit a CPU's cache.
+_ROUNDING = 1.001  # Two amounts of evidence within this factor count as the same.
 
 
 def _inverses(edges: Tensor) -> Tensor:
@@ -39,10 +39,8 @@ def score_edges(rows: LearnedEdges, edges: Tensor, num_entities: int) -> Tensor:
     """``[n]``: the scores of ``edges`` ``[n, 3]``, with one row for each head and relation."""
     keys, order = (edges[:, 1] * num_entities + edges[:, 0]).sort()
     pairs, row, counts = keys.unique_consecutive(return_inverse=True, return_counts=True)
-    size, scores = (
-        block_rows(num_entities, edges.device),
-        torch.empty(len(edges), device=edges.device),
-    )
+    size = block_rows(num_entities, edges.device)
+    scores = torch.empty(len(edges), device=edges.device)
     out, first = scores.new_empty(min(size, len(pairs)), num_entities), 0
     for start in range(0, len(pairs), size):
         block = pairs[start : start + size]
@@ -93,11 +91,9 @@ class ShownEdges:
         """The clues of ``edges`` ``[n, 3]``, as seen from the end whose walks find more."""
         seen = self._better_ends(as_recorded(edges)) if self.two_sided else edges
         found = strongest_clues(self.calibrator, self.given, seen)
-        turned = (seen[:, 1] != edges[:, 1]).tolist()
-        return [
-            list(map(_backwards, clues)) if turn else clues
-            for clues, turn in zip(found, turned, strict=True)
-        ]
+        for turned in (seen[:, 1] != edges[:, 1]).nonzero()[:, 0].tolist():
+            found[turned] = list(map(_backwards, found[turned]))
+        return found
 
     def _better_ends(self, facts: Tensor) -> Tensor:
         """``facts`` ``[n, 3]``, turned round where the walks from the tail find more evidence."""
@@ -121,7 +117,7 @@ class ShownEdges:
         Whole rows are computed only where that is cheaper.
         """
         width = self.index.num_entities
-        if not self.calibrator.symmetric or not len(edges):  # even one edge then takes a row
+        if not self.calibrator.symmetric or not len(edges):  # Even one edge takes a row.
             return score_edges(self.rows, edges, width)
         keys, place = encode(edges, width).unique(return_inverse=True)
         edges = decode(keys, width)  # Those of one row now lie together, and share its walk.

@@ -11,7 +11,7 @@ from qgraph.compiled import kernel
 from qgraph.evidence.adjacency import Adjacency, count_hidden, find_pair, inverse_role, locate
 from qgraph.tensors import offsets
 
-_GRADES = 96  # of priority, three to each halving
+_GRADES = 96  # Priority has so many grades, three to each halving.
 
 
 class Trie(NamedTuple):
@@ -124,7 +124,7 @@ def afford(gain: ndarray, cost: ndarray, count: int, budget: int, spent: ndarray
         total += cost[at]
     if total <= budget:
         return
-    grade = gain.view(np.int32)  # a float's bits are about its logarithm
+    grade = gain.view(np.int32)  # A float's bits are about its logarithm.
     for at in range(count):
         gain[at] /= np.float32(max(cost[at], 1))
     for at in range(count):
@@ -137,7 +137,7 @@ def afford(gain: ndarray, cost: ndarray, count: int, budget: int, spent: ndarray
     while spent[last] <= budget:
         budget -= spent[last]
         last += 1
-    for at in range(count):  # the last grade gets what is left, in the items' order
+    for at in range(count):  # The last grade gets what is left, in the items' order.
         kept = (grade[at] < last) | ((grade[at] == last) & (cost[at] <= budget))
         budget -= cost[at] * (kept & (grade[at] == last))
         cost[at] *= kept
@@ -268,7 +268,7 @@ def walk(
             end = made + 1
             while end < planned and moves[end, CHILD] == moves[made, CHILD]:
                 end += 1
-            limit = low + state.budget  # only met if a hidden edge was never there
+            limit = low + state.budget  # This is met only if a hidden edge was never there.
             count, made = _move(graph, trie, hidden, target, made, end, count, limit, state), end
     return count
 

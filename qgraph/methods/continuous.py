@@ -13,7 +13,7 @@ from qgraph.nn.logic import Logic
 from qgraph.query.direction import require_directions
 from qgraph.query.shape import Op, Part
 
-_ROUND = 25  # steps between two looks at which queries have settled
+_ROUND = 25  # So many steps lie between two looks at which queries have settled.
 _BETAS = 0.9, 0.999
 
 
@@ -85,15 +85,14 @@ class Continuous(VectorMethod):
                 if evidence := _evidence(shape.root):
                     active.append(family.at(operator_plan(evidence, directed, rows=False)))
         moments = x.new_zeros(2, *x.shape)
-        before = x.new_full((len(x),), -torch.inf)  # each query's objective, at its answer's node
+        before = x.new_full((len(x),), -torch.inf)  # An answer's node has its query's objective.
         for done in range(0, self.steps, _ROUND):
             if not active:
                 break
             value = self._ascend(active, x, moments, range(done, min(done + _ROUND, self.steps)))
             answers = torch.cat([family.entities[:, 0] for family in active])
-            moving = ((value - before[answers]).abs() > self.tolerance).split(
-                [f.size for f in active]
-            )
+            change = (value - before[answers]).abs()
+            moving = (change > self.tolerance).split([family.size for family in active])
             before[answers] = value
             active = [f.take(m) for f, m in zip(active, moving, strict=True) if m.any()]
 

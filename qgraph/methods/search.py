@@ -113,11 +113,8 @@ class Search(Method):
         """By the relation that needs the most rows, so that the cache still holds them."""
 
         def key(family: Family) -> Tensor:
-            steps = [
-                step
-                for step in family.step.walk()
-                if step.kind in (StepKind.PROJECT, StepKind.EDGE)
-            ]
+            kinds = StepKind.PROJECT, StepKind.EDGE
+            steps = [step for step in family.step.walk() if step.kind in kinds]
             steps.sort(key=lambda step: step.kind != StepKind.PROJECT)
             return family.at(steps[0]).relation() if steps else family.ids * 0
 
@@ -171,9 +168,8 @@ class Propagate(Search):
         return self.prune
 
     def _own_writer(self) -> _Writer:
-        return choose("calibration", self.calibration, CALIBRATIONS)(
-            self.weights.calibrator, self.given
-        )
+        edges = choose("calibration", self.calibration, CALIBRATIONS)
+        return edges(self.weights.calibrator, self.given)
 
     @property
     def given(self) -> Given:

@@ -120,8 +120,6 @@ class VectorMethod(Method):
             return join(StepKind.AND, factors, ANSWER)
         merged = Step(StepKind.SUM, ANSWER, terms=atoms)
         others = [f for f in factors if f.kind != StepKind.EDGE]
-        return (
-            join(StepKind.AND, [merged, *others], ANSWER)
-            if others
-            else replace(merged, kind=StepKind.RAW)
-        )
+        if not others:
+            return replace(merged, kind=StepKind.RAW)
+        return join(StepKind.AND, [merged, *others], ANSWER)
