@@ -29,7 +29,7 @@ def distributions(
     """
     groups, sizes = np.unique(group, return_counts=True)
     chances = chances[group.argsort(kind="stable")]
-    terms = np.stack([1 - chances, chances])  # a column for each polynomial
+    terms = np.stack([1 - chances, chances])  # [width, polynomials]
     while len(groups):
         starts, done, width = sizes.cumsum() - sizes, sizes == 1, len(terms)
         if done.any():
@@ -37,7 +37,7 @@ def distributions(
         groups, starts, sizes = groups[~done], starts[~done], sizes[~done]
         owner, pair = spread(np.zeros_like(sizes), (sizes + 1) // 2)
         first = starts[owner] + 2 * pair
-        terms = np.concatenate([terms, np.eye(width, 1)], 1)  # an odd one out is multiplied by 1
+        terms = np.concatenate([terms, np.eye(width, 1)], 1)  # An odd one out is multiplied by 1.
         left = terms[:, first]
         right = terms[:, np.where(2 * pair + 1 < sizes[owner], first + 1, -1)]
         terms = np.zeros((2 * width - 1, len(first)))

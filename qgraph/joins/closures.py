@@ -3,6 +3,7 @@
 A pair of an origin and a term that it reaches is one key, ``origin's place * width + term``.
 """
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -18,9 +19,8 @@ if TYPE_CHECKING:
     from qgraph.joins.search import Joiner
 
 _ORIGIN, _ENTRY = Var("#origin"), ("entry",)
-_ROUND = (
-    2 ** BUDGETS.known_answers.bit_length()
-)  # an entry is its round times this, plus its row in that round
+# An entry is its round times this, plus its row in that round.
+_ROUND = 2 ** BUDGETS.known_answers.bit_length()
 
 
 class Reachable:
@@ -45,22 +45,19 @@ class Reachable:
             self.breadth_first(first)
         self.best, self.entries = np.ones(len(self.keys)), np.zeros_like(self.keys)
         if search.predicted or search.witnesses:
-            inner = search.replace(share=0.8, witnesses=min(search.witnesses, 1), excluded=None)
+            inner = replace(search, share=0.8, witnesses=min(search.witnesses, 1), excluded=None)
             start = self.frontier(first, np.ones(len(first)), np.zeros_like(first))
-            self.relax(start, inner.replace(predicted=None, limit=BUDGETS.known_answers))
-            if search.predicted and step.predicts:  # predict from all that recorded paths reach
+            self.relax(start, replace(inner, predicted=None, limit=BUDGETS.known_answers))
+            if search.predicted and step.predicts:  # A predicted step may extend any recorded path.
                 reached = self.frontier(self.keys, self.best, self.entries)
                 self.relax(tables.stack([start, reached]), inner)
 
     def moves(self, terms: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Where recorded steps lead, and the start and size in that of ``terms`` ``[n]``."""
-        part, edges, plan = self.closure.part, self.search.edges, self.step.plans[0]
-        if (
-            isinstance(part, Atom)
-            and isinstance(part.relation, int)
-            and plan[0].ends == (self.here, self.there)
-        ):
-            return edges.tails, *edges.find(terms, np.array(part.relation ^ plan[0].inverse))
+        """The ends of recorded steps, and the start and size there of each of ``terms`` ``[n]``."""
+        edges, plan = self.search.edges, self.step.plans[0]
+        match self.closure.part:
+            case Atom(int(relation)) if plan[0].ends == (self.here, self.there):
+                return edges.tails, *edges.find(terms, np.array(relation ^ plan[0].inverse))
         rows = tables.table({self.here: terms}, len(terms))
         found = self.search.run(plan, tables.distinct(rows, [self.here]))
         order, start, size = tables.matches(rows, found, [self.here])
@@ -78,7 +75,8 @@ class Reachable:
             reached = np.sort((frontier - terms)[owner] + ends[at])
             reached = reached[np.append(True, reached[1:] != reached[:-1])[: len(reached)]]
             frontier = reached[~among(self.keys, reached)[1]]
-            self.keys = np.sort(np.append(self.keys, frontier), kind="stable")  # merges two runs
+            # A stable sort only has to merge the two sorted runs.
+            self.keys = np.sort(np.append(self.keys, frontier), kind="stable")
 
     def frontier(self, keys: np.ndarray, scores: np.ndarray, entries: np.ndarray) -> Table:
         origin, term = np.divmod(keys, self.width)
@@ -94,17 +92,14 @@ class Reachable:
             frontier |= tables.witness_columns(moves) | {here: moves[self.there]}
             frontier = tables.project(search.conjoined(frontier, moves[SCORE]), [_ORIGIN, here])
             keys = frontier[_ORIGIN] * self.width + frontier[here]
-            place, seen = among(self.keys, keys)
-            better = ~seen & self.has_room(
-                frontier[SCORE] * frontier[WEIGHT] * ~seen, frontier[SCORE] >= 1
-            )
-            better[seen] = frontier[SCORE][seen] > self.best[place[seen]]
+            (place, seen), scores = among(self.keys, keys), frontier[SCORE]
+            better = ~seen & self.has_room(scores * frontier[WEIGHT] * ~seen, scores >= 1)
+            better[seen] = scores[seen] > self.best[place[seen]]
             rows = better.nonzero()[0]
             rows = rows[keys[rows].argsort()]
-            keys, place, seen, scores = keys[rows], place[rows], seen[rows], frontier[SCORE][rows]
-            self.rounds.append(
-                take(tables.witness_columns(frontier), rows) if search.witnesses else {}
-            )
+            keys, place, seen, scores = keys[rows], place[rows], seen[rows], scores[rows]
+            witnesses = tables.witness_columns(frontier) if search.witnesses else {}
+            self.rounds.append(take(witnesses, rows))
             entries = len(self.rounds) * _ROUND + np.arange(len(rows))
             self.best[place[seen]], self.entries[place[seen]] = scores[seen], entries[seen]
             self.keys = np.insert(self.keys, place[~seen], keys[~seen])
@@ -128,7 +123,7 @@ class Reachable:
     def steps(self, entries: np.ndarray) -> tuple[np.ndarray, Table]:
         """Lists the steps of the paths at ``entries`` ``[n]``, each from its head to its tail."""
         entries, owners, found = entries.copy(), [entries[:0]], [tables.table({}, 0)]
-        while entries.any():  # a path's earlier steps lie in earlier rounds
+        while entries.any():  # A path's earlier steps lie in earlier rounds.
             rounds, rows = np.divmod(entries, _ROUND)
             latest = (rounds == rounds.max()).nonzero()[0]
             step = take(self.rounds[rounds.max() - 1], rows[latest])

@@ -13,9 +13,9 @@ LISTED = 10
 """A witness shows at most so many recorded members of a count, and as many predicted ones."""
 
 type Lister = Callable[[np.ndarray], tuple[np.ndarray, Table]]
-"""``f(numbers)`` gives the rows of ``numbers`` ``[n]`` in turn, after each row's place in those."""
+"""``f(numbers)`` gives ``(owner, rows)``, where row ``i`` belongs to ``numbers[owner[i]]``."""
 
-_SPAN = 2**44  # of the numbers of one lister
+_KEYS_PER_LISTER = 2**44
 
 
 class Details:
@@ -27,11 +27,11 @@ class Details:
     def add(self, lister: Lister, numbers: np.ndarray) -> np.ndarray:
         """``[n]``: the keys by which :meth:`find` gives the rows of ``numbers`` ``[n]``."""
         self.listers.append(lister)
-        return numbers + (len(self.listers) - 1) * _SPAN
+        return numbers + (len(self.listers) - 1) * _KEYS_PER_LISTER
 
     def find(self, keys: np.ndarray) -> tuple[np.ndarray, Table]:
         """What a ``Lister`` gives, for one or more sorted ``keys`` ``[n]``."""
-        lister, numbers = np.divmod(keys, _SPAN)
+        lister, numbers = np.divmod(keys, _KEYS_PER_LISTER)
         owners, found = [], []
         for at in np.unique(lister):
             places = (lister == at).nonzero()[0]
@@ -44,7 +44,7 @@ class Details:
 def by_group(rows: Table, group: np.ndarray, merit: np.ndarray) -> Lister:
     """Lists ``rows`` by their ``group`` ``[rows]``, those with the most ``merit`` first."""
 
-    @cache  # most searches are never asked for their details
+    @cache  # The sort can wait, since most searches are never asked for their details.
     def arranged() -> tuple[np.ndarray, np.ndarray]:
         places = np.lexsort((-merit, group))
         return places, group[places]

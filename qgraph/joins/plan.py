@@ -10,39 +10,23 @@ import numpy as np
 from qgraph.kg.inverses import inverted_if
 from qgraph.kg.magnitudes import MIRRORED, holds
 from qgraph.kg.terms import Universe
-from qgraph.query.formula import (
-    TRUE,
-    And,
-    Atom,
-    Closure,
-    Compare,
-    Count,
-    Different,
-    Exists,
-    Formula,
-    Not,
-    OneOf,
-    Or,
-    Term,
-    Var,
-    free,
-    walk,
-)
+from qgraph.query import formula as fo
+from qgraph.query.formula import Formula, Term, Var, free, walk
 
 Vars = tuple[Var, ...]
-_FEW = 512  # an atom with so few sources can have them all scored, from either end
+_FEW = 512  # An atom with so few sources can have them all scored, from either end.
 
 
 class JoinOp(Enum):
-    EXPAND = auto()  # an atom
-    LOOKUP = auto()  # a join with ``rows``, whose columns are ``on`` and then ``new``
-    FILTER = auto()  # a comparison
-    COPY = auto()  # a new variable is the same term as another
-    SEMI_JOIN = auto()  # parts that only have to hold for some binding of their own variables
-    ANTI_JOIN = auto()  # a negation
-    UNION = auto()  # a disjunction, with a plan for each branch
+    EXPAND = auto()  # It follows the edges of an atom.
+    LOOKUP = auto()  # It joins with ``rows``, whose columns are ``on`` and then ``new``.
+    FILTER = auto()  # It tests a comparison.
+    COPY = auto()  # It gives a new variable the same term as another.
+    SEMI_JOIN = auto()  # Its parts only have to hold for some binding of their own variables.
+    ANTI_JOIN = auto()  # It tests a negation.
+    UNION = auto()  # It has a plan for each branch of a disjunction.
     COUNT = auto()
-    CLOSURE = auto()  # with plans for one step from a bound start, and from any start
+    CLOSURE = auto()  # It has plans for one step from a bound start, and from any start.
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,10 +62,9 @@ class JoinStep:
     @property
     def ends(self) -> tuple[Term, Term]:
         """Of an atom or a closure: where it is followed from, and where to."""
-        assert isinstance(self.part, Atom | Closure)
-        return (
-            (self.part.tail, self.part.head) if self.inverse else (self.part.head, self.part.tail)
-        )
+        assert isinstance(self.part, fo.Atom | fo.Closure)
+        head, tail = self.part.head, self.part.tail
+        return (tail, head) if self.inverse else (head, tail)
 
 
 Plan = tuple[JoinStep, ...]
@@ -89,20 +72,24 @@ Plan = tuple[JoinStep, ...]
 
 def predicts(formula: Formula) -> int:
     """How many of a formula's atoms a predicted edge can satisfy."""
-    return sum(isinstance(part, Atom) and not part.known for part in walk(formula))
+    return sum(isinstance(part, fo.Atom) and not part.known for part in walk(formula))
 
 
 def conjuncts(formula: Formula) -> list[Formula]:
     """The parts of a conjunction. Variables have distinct names, so quantifiers can go."""
-    if isinstance(formula, Exists):
+    if isinstance(formula, fo.Exists):
         return conjuncts(formula.part)
-    return (
-        [c for p in formula.parts for c in conjuncts(p)] if isinstance(formula, And) else [formula]
-    )
+    if isinstance(formula, fo.And):
+        return [conjunct for part in formula.parts for conjunct in conjuncts(part)]
+    return [formula]
 
 
 def _variables(parts: Iterable[Formula]) -> dict[Var, None]:
     return {variable: None for part in parts for variable in free(part)}
+
+
+def _unbound(term: Term, have: Set[Var]) -> bool:
+    return isinstance(term, Var) and term not in have
 
 
 def components(parts: list[Formula], through: Set[Var]) -> list[list[Formula]]:
@@ -139,8 +126,8 @@ class Planner:
 
     def plan(self, formula: Formula, bound: Iterable[Var], keep: Iterable[Var]) -> Plan:
         """From a table of the ``bound`` variables to one of those to ``keep``."""
-        self._counts |= {p.number for p in walk(formula) if isinstance(p, Count)}  # type: ignore[misc]
-        self._relations |= {p.relation for p in walk(formula) if isinstance(p, Atom)}
+        self._counts |= {p.number for p in walk(formula) if isinstance(p, fo.Count)}  # type: ignore[misc]
+        self._relations |= {p.relation for p in walk(formula) if isinstance(p, fo.Atom)}
         pending, have, keep = conjuncts(formula), dict.fromkeys(bound), dict.fromkeys(keep)
         steps: list[JoinStep] = []
         while pending or keep.keys() - have:
@@ -158,43 +145,34 @@ class Planner:
         """A step, and the parts that it settles."""
         if not pending:
             return self.scan_domain(next(v for v in keep if v not in have)), []
-        outside = {
-            id(part): {*keep, *_variables(p for p in pending if p is not part)} for part in pending
-        }
+        outside = {id(p): {*keep, *_variables(q for q in pending if q is not p)} for p in pending}
         missing = {id(p): self.missing(p, have, outside[id(p)]) for p in pending}
         ready = [part for part in pending if not missing[id(part)]]
         costs = {id(part): self.cost(part, have, keep) for part in ready}
         best = min(ready, key=lambda part: costs[id(part)], default=None)
-        if best is None or costs[id(best)] >= 1:  # what cannot make the table grow comes first
+        if best is None or costs[id(best)] >= 1:  # What cannot make the table grow comes first.
             for group in components(pending, _variables(pending).keys() - have):
                 used = _variables(group)
                 on = tuple(v for v in used if v in have)
                 if len(on) < min(len(have), len(used)) and not (used.keys() - have) & keep:
-                    part = And(tuple(group))
-                    return JoinStep(
-                        JoinOp.SEMI_JOIN, part, on, plans=(self.plan(part, on, on),)
-                    ), group
+                    part = fo.And(tuple(group))
+                    inner = self.plan(part, on, on)
+                    return JoinStep(JoinOp.SEMI_JOIN, part, on, plans=(inner,)), group
         if best is None:
             first = [p for p in pending if not self.awaits_count(p, missing[id(p)])] or pending
-            best = next((part for part in first if isinstance(part, Or)), None)
+            best = next((part for part in first if isinstance(part, fo.Or)), None)
             if best is None:
                 return self.scan_domain(missing[id(first[0])][0]), []
-        if isinstance(best, Closure) and all(
-            self.unbound(end, have) for end in (best.head, best.tail)
-        ):
+        if isinstance(best, fo.Closure) and _unbound(best.head, have) and _unbound(best.tail, have):
             start = best.tail if self.inverse(best, have, keep) else best.head
             return self.scan_domain(start, nodes=True), []  # type: ignore[arg-type]
         return self.step(best, have, outside[id(best)], keep), [best]
 
     def awaits_count(self, part: Formula, missing: list[Var]) -> bool:
         """Whether ``part`` needs the result of another part's count, which is no entity."""
-        inside = walk(part) if isinstance(part, Count | Or) else ()
-        own = {count.number for count in inside if isinstance(count, Count)}
+        inside = walk(part) if isinstance(part, fo.Count | fo.Or) else ()
+        own = {count.number for count in inside if isinstance(count, fo.Count)}
         return any(variable in self._counts - own for variable in missing)
-
-    @staticmethod
-    def unbound(term: Term, have: Set[Var]) -> bool:
-        return isinstance(term, Var) and term not in have
 
     def scan_domain(self, variable: Var, nodes: bool = False) -> JoinStep:
         """Bind a variable to each entity or relation, or to the ``nodes`` of all statements."""
@@ -205,34 +183,34 @@ class Planner:
             ids = self.terms.relation_terms
         else:
             ids = np.arange(self.terms.num_entities)
-        return JoinStep(JoinOp.LOOKUP, TRUE, (), (variable,), rows=ids[:, None])
+        return JoinStep(JoinOp.LOOKUP, fo.TRUE, (), (variable,), rows=ids[:, None])
 
     def binds(self, part: Formula, have: Set[Var]) -> set[Var]:
         """The variables to which ``part`` can give their terms, given those that ``have`` some."""
         key = id(part), frozenset(have & free(part).keys())
-        if key not in self._bound:  # or else each level of nesting would double the work
+        if key not in self._bound:  # Without this, each level of nesting would double the work.
             self._bound[key] = part, self.find_bound(part, key[1])
         return self._bound[key][1]
 
     def find_bound(self, part: Formula, have: Set[Var]) -> set[Var]:
         match part:
-            case Atom() | OneOf() | Closure():
+            case fo.Atom() | fo.OneOf() | fo.Closure():
                 return set(free(part))
-            case Compare("is", head, tail):
-                both = self.unbound(head, have) and self.unbound(tail, have)
+            case fo.Compare("is", head, tail):
+                both = _unbound(head, have) and _unbound(tail, have)
                 return set() if both else set(free(part))
-            case Compare(op, head, tail) if op != "!=" and len(free(part)) == 1 and head != tail:
+            case fo.Compare(op, head, tail) if op != "!=" and len(free(part)) == 1 and head != tail:
                 return set(free(part)) - self._counts
-            case Or(branches):
+            case fo.Or(branches):
                 return set.intersection(*(self.binds(branch, have) for branch in branches))
-            case And() | Exists():
+            case fo.And() | fo.Exists():
                 found, before = set[Var](), -1
                 while len(found) > before:
                     before = len(found)
                     for conjunct in conjuncts(part):
                         found |= self.binds(conjunct, {*have, *found})
                 return found
-            case Count(_, body, _, number):
+            case fo.Count(_, body, _, number):
                 found = self.binds(body, have) if part.needs_members else set()
                 groups = {variable for variable in free(part) if variable != number}
                 return set(free(part)) if groups <= {*have, *found} else groups & found
@@ -241,7 +219,7 @@ class Planner:
     def missing(self, part: Formula, have: Set[Var], outside: Set[Var]) -> list[Var]:
         """The variables that others must bind first."""
         wanted = [variable for variable in free(part) if variable not in have]
-        if isinstance(part, Or):
+        if isinstance(part, fo.Or):
             wanted = [variable for variable in wanted if variable in outside]
         found = self.binds(part, have) if wanted else set()
         return sorted((v for v in wanted if v not in found), key=lambda v: v in self._counts)
@@ -250,36 +228,33 @@ class Planner:
         """About how many rows ``part`` makes of one. Below 1, it is the effort of a test."""
         used = free(part).keys()
         if not used - have:
-            return (
-                0.2
-                + 0.3 * bool(predicts(part))
-                + 0.1 * isinstance(part, Or | Not | Count | Closure)
-            )
+            nested = isinstance(part, fo.Or | fo.Not | fo.Count | fo.Closure)
+            return 0.2 + 0.3 * bool(predicts(part)) + 0.1 * nested
         apart = (64 if self.scored else 4) if have and not used & have else 1
         closed = 1 / 16 if self.scored else 1
         match part:
-            case Atom(relation, head, tail):
+            case fo.Atom(relation, head, tail):
                 source = tail if (inverse := self.inverse(part, have, keep)) else head
                 if isinstance(relation, Var):
-                    few = not self.unbound(source, have)
+                    few = not _unbound(source, have)
                     size = 4.0 * self.edges.size / (self.terms.num_entities if few else 1)
                 elif isinstance(source, int):
                     size = self.edges.degree(source, inverted_if(relation, inverse))
                 else:
                     _, edges, spread = self.edges.statistics(inverted_if(relation, inverse))
                     size = spread if source in have else edges
-            case OneOf(_, rows):
+            case fo.OneOf(_, rows):
                 size = len(rows) ** (len(used - have) / len(used)) * closed
-            case Compare("is"):
+            case fo.Compare("is"):
                 return 0.1
-            case Compare():
+            case fo.Compare():
                 size = len(self.matching(part)) * closed
-            case Or(branches):
+            case fo.Or(branches):
                 size = sum(self.least(branch, have, keep) for branch in branches)
-            case Count(_, body):
+            case fo.Count(_, body):
                 size = self.least(body, have, keep) if used - have - {part.number} else 0
-            case Closure(_, _, head, tail):
-                ends = self.unbound(head, have) + self.unbound(tail, have)
+            case fo.Closure(_, _, head, tail):
+                ends = _unbound(head, have) + _unbound(tail, have)
                 size = self.terms.num_entities ** (0.5 if ends == 1 else 1.5)
             case _:
                 size = self.terms.num_entities
@@ -291,19 +266,19 @@ class Planner:
         costs = [self.cost(part, have, keep) for part in found]
         return min(costs, default=self.terms.num_entities) * max(len(found), 1) ** 2
 
-    def inverse(self, part: Atom | Closure, have: Set[Var], keep: Set[Var]) -> bool:
+    def inverse(self, part: fo.Atom | fo.Closure, have: Set[Var], keep: Set[Var]) -> bool:
         """From a constant, else from a bound end, else from the end with far fewer entities."""
-        ranks = [isinstance(end, Var) + self.unbound(end, have) for end in (part.head, part.tail)]
+        ranks = [isinstance(end, Var) + _unbound(end, have) for end in (part.head, part.tail)]
         if ranks[0] != ranks[1] or not ranks[0]:
             return ranks[1] < ranks[0]
-        if not isinstance(part, Atom) or not isinstance(part.relation, int):
+        if not isinstance(part, fo.Atom) or not isinstance(part.relation, int):
             return part.tail in keep and part.head not in keep
         sizes = [self.edges.statistics(part.relation ^ side)[0] for side in (0, 1)]
         if ranks[0] == 2 and min(sizes) > _FEW and (part.head in keep) != (part.tail in keep):
             return part.tail in keep
         return 2 * max(sizes[1], _FEW / 2) < sizes[0]
 
-    def matching(self, part: Compare) -> np.ndarray:
+    def matching(self, part: fo.Compare) -> np.ndarray:
         """``[n, 1]``: the terms for which a comparison with a constant holds."""
         if id(part) not in self._matching:
             flipped, universe = isinstance(part.tail, Var), self.universe
@@ -318,46 +293,42 @@ class Planner:
         on = tuple(variable for variable in free(part) if variable in have)
         new = tuple(variable for variable in free(part) if variable not in have)
         match part:
-            case Atom():
-                return JoinStep(
-                    JoinOp.EXPAND, part, on, new, inverse=self.inverse(part, have, keep)
-                )
-            case OneOf(members, rows):
+            case fo.Atom():
+                inverse = self.inverse(part, have, keep)
+                return JoinStep(JoinOp.EXPAND, part, on, new, inverse=inverse)
+            case fo.OneOf(members, rows):
                 for at, member in enumerate(members):
                     same = rows[:, members.index(member)] if isinstance(member, Var) else member
                     rows = rows[rows[:, at] == same]
                 rows = rows[:, [members.index(variable) for variable in on + new]]
                 distinct = len(members) == 1 and part.kind or len(rows) < 2
-                return JoinStep(
-                    JoinOp.LOOKUP, part, on, new, rows=rows if distinct else np.unique(rows, axis=0)
-                )
-            case Compare(op) if new:
-                rows = None if op == "is" else self.matching(part)
-                return JoinStep(
-                    JoinOp.COPY if op == "is" else JoinOp.LOOKUP, part, on, new, rows=rows
-                )
-            case Compare() | Different():
+                rows = rows if distinct else np.unique(rows, axis=0)
+                return JoinStep(JoinOp.LOOKUP, part, on, new, rows=rows)
+            case fo.Compare("is") if new:
+                return JoinStep(JoinOp.COPY, part, on, new)
+            case fo.Compare() if new:
+                return JoinStep(JoinOp.LOOKUP, part, on, new, rows=self.matching(part))
+            case fo.Compare() | fo.Different():
                 return JoinStep(JoinOp.FILTER, part, on)
-            case Not(inside):
+            case fo.Not(inside):
                 return JoinStep(JoinOp.ANTI_JOIN, part, on, plans=(self.plan(inside, on, on),))
-            case Count(counted, body, _, number):
+            case fo.Count(counted, body, _, number):
                 on = tuple(v for v in on if v != number or v in free(body))
                 groups = tuple(v for v in new if v != number)
                 inner = self.plan(body, on, on + groups + counted)
                 return JoinStep(JoinOp.COUNT, part, on, new, plans=(inner,))
-            case Closure(ends, body):
+            case fo.Closure(ends, body):
                 inverse = self.inverse(part, have, keep)
-                if (key := (id(part), inverse)) not in self._moves:  # closures may nest
-                    self._moves[key] = (
-                        self.plan(body, [ends[inverse]], ends),
-                        self.plan(body, (), ends),
-                    )
+                # Closures may nest, and each level would double the work of planning.
+                if (key := (id(part), inverse)) not in self._moves:
+                    from_start = self.plan(body, [ends[inverse]], ends)
+                    self._moves[key] = from_start, self.plan(body, (), ends)
                 plans = self._moves[key]
                 return JoinStep(JoinOp.CLOSURE, part, on, new, plans=plans, inverse=inverse)
-        assert isinstance(part, Or)
+        assert isinstance(part, fo.Or)
         branches, own = list(part.parts), {v for v in new if v not in outside}
         if self.scored and len(linked := components(branches, own)) > 1:
-            branches = [some[0] if len(some) == 1 else Or(tuple(some)) for some in linked]
+            branches = [some[0] if len(some) == 1 else fo.Or(tuple(some)) for some in linked]
         shared = {v for v in own if self.scored and sum(v in free(b) for b in branches) > 1}
         new = tuple(v for v in new if v in outside or v in shared)
         plans = tuple(self.plan(branch, on, on + new) for branch in branches)

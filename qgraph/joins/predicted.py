@@ -14,9 +14,9 @@ from qgraph.kg.edges import EdgeLookup, spread
 from qgraph.kg.inverses import inverse_of
 from qgraph.limits import check_deadline
 
-_PROBES = 16  # rows from the other end, which tell which entities are likely to lack an edge
+_PROBES = 16  # So many rows from the other end tell which entities are likely to lack an edge.
 _SAMPLE = 4096
-_BLOCK = 2**22  # scores that are read together
+_SCORES_PER_BLOCK = 2**22
 
 
 class Requests(NamedTuple):
@@ -48,7 +48,7 @@ class PredictedEdges:
 
     def blocks(self, keys: np.ndarray) -> Iterator[tuple[slice, Tensor]]:
         """The rows ``[n, entities]`` of ``keys`` a few at a time, with 0 at recorded edges."""
-        size, like = max(min(_BLOCK // self.width, 256), 1), self.cache.rows
+        size, like = max(min(_SCORES_PER_BLOCK // self.width, 256), 1), self.cache.rows
         for start in range(0, len(keys), size):
             check_deadline()
             some = keys[start : start + size]
@@ -69,8 +69,9 @@ class PredictedEdges:
             tails = self.edges.sources(inverse_of(relation))
             tails = tails[tails < self.width]
             sizes = self.edges.find(tails, np.full(len(tails), inverse_of(relation)))[1]
+            # Evenly spaced marks among the edges draw a tail as often as it has edges.
             marks = np.linspace(0, sizes.sum(), _PROBES if len(tails) else 0)
-            drawn = np.unique(tails[sizes.cumsum().searchsorted(marks)])  # as often as it has edges
+            drawn = np.unique(tails[sizes.cumsum().searchsorted(marks)])
             total = np.full(self.width, 1e-30)
             for _, rows in self.blocks(inverse_of(relation) * self.width + drawn):
                 total += rows.sqrt().sum(0).cpu().numpy()
@@ -78,7 +79,7 @@ class PredictedEdges:
         return self.priors[relation][sources] * (1 + degree) ** 0.25 * self.edges.degrees[sources]
 
     def is_cheaper_backwards(self, atom: int, sources: np.ndarray, targets: np.ndarray) -> bool:
-        """Whether edges between these ends, both ``[n]``, need too many rows, and fewer inverse."""
+        """Whether ``sources`` ``[n]`` need too many rows, and ``targets`` ``[n]`` far fewer."""
         if len(sources) <= (left := self.budget - self.spent[atom]):
             return False
         forwards, backwards = (group_ids([ends], len(ends))[1] for ends in (sources, targets))
@@ -116,9 +117,8 @@ class PredictedEdges:
         served, place = served[order], place[order]
         for some, rows in self.blocks(keys):
             here = slice(*place.searchsorted([some.start, some.stop]))
-            scores[served[here]] = (
-                rows[place[here] - some.start, targets[served[here]]].cpu().numpy()
-            )
+            asked = served[here]
+            scores[asked] = rows[place[here] - some.start, targets[asked]].cpu().numpy()
         return scores
 
     def best(
@@ -150,7 +150,7 @@ class PredictedEdges:
         owners, targets = np.divmod(at, self.width)
         sizes = np.bincount(owners, minlength=len(keys))
         starts, counts = (sizes.cumsum() - sizes)[place], sizes[place]
-        if counts.sum() > limit and len(served) > len(keys):  # rows with one source share its edges
+        if counts.sum() > limit and len(served) > len(keys):  # Several rows repeat the same edges.
             order, readers = np.lexsort((-scores, owners)), wanted.priority[served]
             targets, scores = targets[order], scores[order]
             taken = strongest(owners, scores, place, readers, limit, threshold)
@@ -179,7 +179,7 @@ def strongest(
     >>> strongest(lists, scores, np.array([0, 1, 1]), np.array([1, 1, 0.1]), 3, 0).tolist()
     [1, 2, 0]
     """
-    # All lists as one sorted array, so that one binary search counts the scores above a cutoff.
+    # The lists form one sorted array, so that one binary search counts the scores above a cutoff.
     line = owners * 1000 - np.log2(np.maximum(scores, 1e-200))
     heights, starts = np.log2(priority), line.searchsorted(np.arange(wanted.max() + 1) * 1000 - 1)
 

@@ -5,6 +5,7 @@ that, a wide one follows, which ignores whatever lies below. The top answers are
 with their variables bound, which leaves little to cut.
 """
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -16,15 +17,15 @@ from qgraph.joins.plan import Plan, Planner
 from qgraph.joins.predicted import PredictedEdges
 from qgraph.joins.recorded import is_monotone
 from qgraph.joins.search import Joiner, hashed
-from qgraph.joins.tables import SCORE, Table, length, take
+from qgraph.joins.tables import SCORE, WAYS, WEIGHT, Table, has_match, length, take
 from qgraph.limits import BUDGETS
 from qgraph.nn.logic import Logic
 from qgraph.query.formula import Atom, Closure, Count, Or, free, walk
 from qgraph.query.resolve import Resolved
 
-_ROW_OVERHEAD = 2**13  # a row costs as much as so many more entities
+_ROW_OVERHEAD = 2**13  # A row costs as much as so many more entities.
 _LEAST_ROWS = 8
-_RESCORED = 1000  # where all answers are asked for
+_RESCORED = 1000  # So many answers are scored again where all are asked for.
 
 
 class Ranking:
@@ -40,12 +41,7 @@ class Ranking:
     """
 
     def __init__(
-        self,
-        resolved: Resolved,
-        cache: RowCache | None,
-        logic: Logic,
-        width: float,
-        witnesses: int,
+        self, resolved: Resolved, cache: RowCache | None, logic: Logic, width: float, witnesses: int
     ) -> None:
         self.universe = resolved.universe
         self.body, self.head = resolved.query.body, resolved.query.head
@@ -58,7 +54,7 @@ class Ranking:
         self.rescores = self.additive or Closure not in kinds
         self.entities = self.universe.terms.num_entities
         atoms = (part for part in walk(self.body) if isinstance(part, Atom) and not part.known)
-        between = [atom for atom in atoms if len(free(atom)) > 1]  # the others need one row each
+        between = [atom for atom in atoms if len(free(atom)) > 1]  # The others need one row each.
         rows = BUDGETS.wide_scores / (self.entities + _ROW_OVERHEAD) / max(len(between), 1)
         rows, limit = max(rows, _LEAST_ROWS) * width, BUDGETS.wide_bindings * width
         few = min(BUDGETS.narrow_rows * width, max(rows / 8, _LEAST_ROWS * width))
@@ -74,35 +70,32 @@ class Ranking:
         dropped = f"bindings that could have scored up to {min(missed, 1):.2g} were dropped"
         self.cuts.append(f"with at most {rows:,} rows of scores for each atom, {dropped}")
 
-    def search(
-        self,
-        plan: Plan,
-        start: Table | None,
-        rows: int,
-        limit: int,
-        threshold: float = 0.0,
-        known: Table | None = None,
-    ) -> tuple[Table, float]:
-        """The result, and the highest priority of what was cut."""
-        terms, predicted = self.universe.terms, None
-        search = Joiner(
-            self.universe, logic=self.logic, witnesses=self.witnesses, details=self.details
-        )
-        if self.cache:
-            predicted = PredictedEdges(
-                self.cache, terms.edges, terms.vocabulary.num_relations, rows
-            )
-            search = search.replace(predicted=predicted, limit=limit, threshold=threshold)
-        if known is not None and self.head:
-            search.excluded = self.head, np.sort(hashed(known, self.head))
-        found = tables.project(search.run(plan, start), self.head, max(self.witnesses, 1))
-        return found, predicted.missed if predicted else 0.0
+    def _joiner(self, rows: int, limit: int, threshold: float = 0.0) -> Joiner:
+        """A joiner that may compute so many ``rows`` of scores for each atom, given a cache."""
+        universe, terms = self.universe, self.universe.terms
+        joiner = Joiner(universe, logic=self.logic, witnesses=self.witnesses, details=self.details)
+        if not self.cache:
+            return joiner
+        predicted = PredictedEdges(self.cache, terms.edges, terms.vocabulary.num_relations, rows)
+        return replace(joiner, predicted=predicted, limit=limit, threshold=threshold)
+
+    def search(self, joiner: Joiner, answers: Table | None = None) -> tuple[Table, float]:
+        """The rows of some ``answers`` or else of all, and the highest priority of what was cut."""
+        if answers is None:
+            found = joiner.run(self.unbound)
+        else:
+            start = tables.table({v: answers[v] for v in self.head}, length(answers))
+            found = joiner.run(self.bound, start)
+        found = tables.project(found, self.head, max(self.witnesses, 1))
+        return found, joiner.predicted.missed if joiner.predicted else 0.0
+
+    def _without(self, rows: Table, answers: Table) -> Table:
+        return take(rows, ~has_match(rows, answers, self.head))
 
     def top_answers(self, found: Table, top: int | None) -> Table:
         """One row for each of the ``top`` answers, by falling score and then by their terms."""
-        best = tables.project(
-            {key: found[key] for key in (*self.head, SCORE, tables.WAYS, tables.WEIGHT)}, self.head
-        )
+        columns = {key: found[key] for key in (*self.head, SCORE, WAYS, WEIGHT)}
+        best = tables.project(columns, self.head)
         if top is not None and length(best) > top:
             best = take(best, best[SCORE] >= np.partition(best[SCORE], -top)[-top])
         order = np.lexsort([*(best[variable] for variable in self.head[::-1]), -best[SCORE]])
@@ -110,16 +103,13 @@ class Ranking:
 
     def scored(self, answers: Table) -> Table:
         """The rows of distinct ``answers`` with a score above 0, each searched for on its own."""
-        start = tables.table({v: answers[v] for v in self.head}, length(answers))
-        rows, limit = self.wide
-        size = (
-            max(limit // self.entities, length(start) // 16, 1) if self.cache else length(start) + 1
-        )
+        (rows, limit), count = self.wide, length(answers)
+        size = max(limit // self.entities, count // 16, 1) if self.cache else count + 1
         found = []
-        for first in range(0, max(length(start), 1), size):
-            batch = take(start, slice(first, first + size))
+        for first in range(0, max(count, 1), size):
+            batch = take(answers, slice(first, first + size))
             budget = rows if self.entities <= rows else max(self.narrow[0], 4 * length(batch))
-            found.append(self.search(self.bound, batch, budget, max(limit, 16 * size))[0])
+            found.append(self.search(self._joiner(budget, max(limit, 16 * size)), batch)[0])
         return tables.stack(found)
 
     def as_shown(self, rows: Table) -> Table:
@@ -131,20 +121,15 @@ class Ranking:
         wanted = top or (100 if self.monotone else _RESCORED)
         done = take(self.top_answers(found, 1), slice(0))
         for size in (wanted + 8, 3 * wanted + 24, 9 * wanted + 72)[: 3 if top else 1]:
-            if (
-                length(done)
-                and tables.has_match(self.top_answers(found, wanted), done, self.head).all()
-            ):
+            if length(done) and has_match(self.top_answers(found, wanted), done, self.head).all():
                 break
-            top_rows = self.top_answers(found, size)
-            top_rows = take(top_rows, ~tables.has_match(top_rows, done, self.head))
+            top_rows = self._without(self.top_answers(found, size), done)
             done, again = tables.stack([done, top_rows]), self.scored(top_rows)
-            if self.monotone:  # both searches found lower bounds
+            if self.monotone:  # Both searches found lower bounds.
                 found = self.better_of(found, again)
             else:
-                others = take(found, ~tables.has_match(found, top_rows, self.head))
-                found = tables.stack([others, again])
-        return found if self.monotone else take(found, tables.has_match(found, done, self.head))
+                found = tables.stack([self._without(found, top_rows), again])
+        return found if self.monotone else take(found, has_match(found, done, self.head))
 
     def among(self, known: Table, top: int | None) -> Table:
         """Rows for some ``known`` answers, with the ``top`` by score as far as budgets allow."""
@@ -154,9 +139,7 @@ class Ranking:
         if length(known) > (most := max(limit // 16, top)):
             self.cuts.append(f"{most:,} of {length(known):,} known answers were scored")
             known = take(known, slice(most))
-        found, missed = self.search(
-            self.bound, tables.table({v: known[v] for v in self.head}, length(known)), rows, limit
-        )
+        found, missed = self.search(self._joiner(rows, limit), known)
         if missed:
             self._note_cut(rows, missed)
             return self.rescored(found, top)
@@ -164,17 +147,19 @@ class Ranking:
 
     def best(self, top: int | None, known: Table) -> Table:
         """Rows for some answers that are not ``known``, among which are the ``top``."""
-        plan, (rows, limit) = self.unbound, self.wide
+        rows, limit = self.wide
+        excluded = (self.head, np.sort(hashed(known, self.head))) if self.head else None
 
         def attempt(rows: int, limit: int, threshold: float) -> tuple[Table, float]:
-            found, missed = self.search(plan, None, rows, limit, threshold * 0.99, known)
-            return take(found, ~tables.has_match(found, known, self.head)), missed
+            joiner = self._joiner(rows, limit, threshold * 0.99)
+            found, missed = self.search(replace(joiner, excluded=excluded))
+            return self._without(found, known), missed
 
         first, missed = attempt(*self.narrow, 0.0)
         if not missed:
             return first
         top = top if self.head else 1
-        if not self.monotone:  # its scores may be too high to serve as a threshold
+        if not self.monotone:  # Its scores may be too high to serve as a threshold.
             first = self.rescored(first, top) if top else take(first, slice(0))
         top_rows = self.top_answers(first, top)
         threshold = float(top_rows[SCORE][-1]) if length(top_rows) == top else 0.0
@@ -190,10 +175,10 @@ class Ranking:
 
     def better_of(self, first: Table, last: Table) -> Table:
         """For each answer, the rows of the search that knows it better."""
-        if not self.monotone:  # those of the first have been scored again
+        if not self.monotone:  # The rows of the first have been scored again.
             first, last = last, first
         else:
             _, rival = tables.left_join(last, self.top_answers(first, None), self.head)
             higher = take(last, last[SCORE] >= rival[SCORE])
-            last = take(last, tables.has_match(last, higher, self.head))
-        return tables.stack([take(first, ~tables.has_match(first, last, self.head)), last])
+            last = take(last, has_match(last, higher, self.head))
+        return tables.stack([self._without(first, last), last])

@@ -5,28 +5,13 @@ from collections.abc import Sequence, Set
 import numpy as np
 
 from qgraph.joins import tables
-from qgraph.joins.plan import Plan, Planner
+from qgraph.joins.plan import Plan, Planner, predicts
 from qgraph.joins.search import Joiner
 from qgraph.joins.tables import Table
 from qgraph.kg.terms import Universe
 from qgraph.limits import BUDGETS, TooManyRows
-from qgraph.query.formula import (
-    And,
-    Atom,
-    Closure,
-    Count,
-    Exists,
-    Formula,
-    Not,
-    OneOf,
-    Or,
-    Var,
-    declared,
-    free,
-    parts,
-    walk,
-    with_parts,
-)
+from qgraph.query import formula as fo
+from qgraph.query.formula import And, Atom, Closure, Count, Exists, Formula, Not, OneOf, Or, Var
 
 _TRUE, _FALSE = (OneOf((), np.zeros((rows, 0), np.int64)) for rows in (1, 0))
 
@@ -56,11 +41,11 @@ def known(
 
 def is_monotone(formula: Formula) -> bool:
     """Whether no predicted edge can lower a score."""
-    return not any(
-        (isinstance(part, Not) or isinstance(part, Count) and part.op not in (">", ">="))
-        and any(isinstance(atom, Atom) and not atom.known for atom in walk(part))
-        for part in walk(formula)
-    )
+    for part in fo.walk(formula):
+        falls = isinstance(part, Not) or isinstance(part, Count) and part.op not in (">", ">=")
+        if falls and predicts(part):
+            return False
+    return True
 
 
 def rest_on_absence(
@@ -68,15 +53,14 @@ def rest_on_absence(
 ) -> np.ndarray:
     """``[answers]``: whether each known answer could stop being one if more were recorded."""
     count = tables.length(answers)
-    if not count or not any(isinstance(part, Not | Count) for part in walk(body)):
+    if not count or not any(isinstance(part, Not | Count) for part in fo.walk(body)):
         return np.zeros(count, bool)
     if (sure := _worst_case(body, False, frozenset())) is _FALSE:
         return np.ones(count, bool)
-    if not any(part is _TRUE or part is _FALSE for part in walk(sure)):
+    if not any(part is _TRUE or part is _FALSE for part in fo.walk(sure)):
         return np.zeros(count, bool)
-    return ~tables.has_match(
-        answers, known(sure, head, universe, tables.distinct(answers, head)), head
-    )
+    lasting = known(sure, head, universe, tables.distinct(answers, head))
+    return ~tables.has_match(answers, lasting, head)
 
 
 def _worst_case(formula: Formula, negated: bool, local: Set[Var]) -> Formula:
@@ -93,10 +77,10 @@ def _worst_case(formula: Formula, negated: bool, local: Set[Var]) -> Formula:
         return formula
     elif negated and not isinstance(formula, And | Or | Exists):
         stated = isinstance(formula, Atom | Closure) or isinstance(formula, OneOf) and formula.kind
-        if stated or local & free(formula).keys():
+        if stated or local & fo.free(formula).keys():
             return _TRUE
-    local = {*local, *declared(formula)} if negated else local
-    inside = [_worst_case(p, negated ^ isinstance(formula, Not), local) for p in parts(formula)]
+    local = {*local, *fo.declared(formula)} if negated else local
+    inside = [_worst_case(p, negated ^ isinstance(formula, Not), local) for p in fo.parts(formula)]
     if isinstance(formula, Not) and inside[0] is _TRUE:
         return _FALSE
     if isinstance(formula, And | Or | Exists):
@@ -105,4 +89,4 @@ def _worst_case(formula: Formula, negated: bool, local: Set[Var]) -> Formula:
             return decisive
         if all(part is neutral for part in inside):
             return neutral
-    return with_parts(formula, inside)
+    return fo.with_parts(formula, inside)

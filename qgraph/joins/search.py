@@ -4,9 +4,8 @@ With predictions, a table that grows past its limit loses its weakest rows. So a
 until something is cut, and from then on for every answer that scores above what was cut.
 """
 
-import copy
 from collections.abc import Callable, Sequence
-from typing import Any
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -27,38 +26,35 @@ from qgraph.limits import BUDGETS, TooManyRows, check_deadline
 from qgraph.nn.logic import Logic
 from qgraph.query.formula import Atom, Compare, Count, Term, Var, terms
 
-_ENTRY = "entry"  # a temporary column
-_SMALL_PART = 1e-3  # of the threshold, where many small scores add up
+_ENTRY = "entry"  # This column lasts only within a step.
+_SMALL_PART = 1e-3  # Where many small scores add up, the threshold shrinks by this factor.
 
 
+@dataclass(eq=False)
 class Joiner:
     """Runs plans. Each ``JoinOp`` has a method of its name, from a table to the next.
 
-    Args:
+    Attributes:
         limit: The most rows in a table. Without ``predicted``, more raise ``TooManyRows``.
         witnesses: How many to keep for each row, in columns keyed ``(id(part), what)``.
         threshold: Rows whose priority lies below it are dropped.
-
-    Attributes:
-        excluded: Variables, and the sorted hashes of the bindings of theirs that are no answers.
         details: The rows for the witnesses of counts and closures.
+        share: How much of its remaining rows of scores an atom may spend in one step.
+        excluded: Variables, and the sorted hashes of the bindings of theirs that are no answers.
     """
 
-    def __init__(
-        self,
-        universe: Universe,
-        limit: int = BUDGETS.known_answers,
-        predicted: PredictedEdges | None = None,
-        logic: Logic | None = None,
-        witnesses: int = 0,
-        threshold: float = 0.0,
-        details: Details | None = None,
-    ) -> None:
-        self.universe, self.terms, self.edges = universe, universe.terms, universe.terms.edges
-        self.limit, self.predicted, self.threshold = limit, predicted, threshold
-        self.logic, self.witnesses, self.share = logic or Logic.named("godel"), witnesses, 1.0
-        self.details = details or Details()
-        self.excluded: tuple[Sequence[Var], np.ndarray] | None = None
+    universe: Universe
+    limit: int = BUDGETS.known_answers
+    predicted: PredictedEdges | None = None
+    logic: Logic = Logic.named("godel")
+    witnesses: int = 0
+    threshold: float = 0.0
+    details: Details = field(default_factory=Details)
+    share: float = 1.0
+    excluded: tuple[Sequence[Var], np.ndarray] | None = None
+
+    def __post_init__(self) -> None:
+        self.terms, self.edges = self.universe.terms, self.universe.terms.edges
 
     def run(self, plan: Plan, rows: Table | None = None) -> Table:
         rows = tables.table({}, 1) if rows is None else rows
@@ -72,16 +68,12 @@ class Joiner:
                 rows = tables.project(rows, step.keep, max(self.witnesses, 1))
         return rows
 
-    def replace(self, **changes: Any) -> Joiner:
-        twin = copy.copy(self)
-        vars(twin).update(changes)
-        return twin
-
     def inside(self, step: JoinStep) -> Joiner:
         """The search inside a negation or a count, which drops as few rows as it can."""
+        inner = replace(self, witnesses=min(self.witnesses, 1))
         if self.predicted and not step.predicts:
-            return self.replace(predicted=None, limit=BUDGETS.known_answers, threshold=0.0)
-        return self.replace(threshold=self.threshold * _SMALL_PART)
+            return replace(inner, predicted=None, limit=BUDGETS.known_answers, threshold=0.0)
+        return replace(inner, threshold=self.threshold * _SMALL_PART)
 
     @staticmethod
     def combine(operator: Callable[..., torch.Tensor], *scores: np.ndarray) -> np.ndarray:
@@ -109,7 +101,8 @@ class Joiner:
         if not self.predicted:
             raise TooManyRows(self.limit)
         priority, sizes = rows[SCORE] * rows[WEIGHT], sizes.copy()
-        for some in (priority >= 1).nonzero()[0], (priority < 1).nonzero()[0]:  # a limit for each
+        certain, likely = (priority >= 1).nonzero()[0], (priority < 1).nonzero()[0]
+        for some in certain, likely:  # Each kind has the whole limit to itself.
             some = some[np.lexsort((sizes[some], -priority[some]))]
             cut = some[sizes[some].cumsum() - sizes[some] >= self.limit]
             self.predicted.miss(priority[cut[sizes[cut] > 0]])
@@ -122,26 +115,22 @@ class Joiner:
             return {key: column.repeat(length(right)) for key, column in left.items()}, right
         order, start, size = tables.matches(left, right, on)
         if self.predicted and size.sum() > self.limit and (right[SCORE] < 1).any():
-            lists = tables.grouped(right, on)[0]  # in the same order as before
+            lists = tables.grouped(right, on)[0]  # They keep their order, so ``start`` still holds.
             order = np.lexsort((-right[SCORE], lists))
             lists, scores, priority = lists[order], right[SCORE][order], left[SCORE] * left[WEIGHT]
             first = np.minimum(start, len(order) - 1)
             sure = np.bincount(lists, scores >= 1).astype(np.int64)[lists[first]] * (priority >= 1)
             most = self.limit + int(np.minimum(sure, size).sum())
-            taken = np.minimum(
-                strongest(lists, scores, lists[first], priority, most, self.threshold), size
-            )
+            taken = strongest(lists, scores, lists[first], priority, most, self.threshold)
             lost = (priority * scores.take(start + taken, mode="clip"))[taken < size]
             self.predicted.miss(lost[lost > self.threshold])
-            size = taken
+            size = np.minimum(taken, size)
         owner, at = spread(start, self.within_limit(left, size, 2 if self.predicted else 1))
         return take(left, owner), take(right, order[at])
 
     def joined(self, step: JoinStep, rows: Table, found: Table) -> Table:
         rows, found = self.pairs(rows, found, step.on)
-        more = {variable: found[variable] for variable in step.new} | {
-            WAYS: rows[WAYS] * found[WAYS]
-        }
+        more = {v: found[v] for v in step.new} | {WAYS: rows[WAYS] * found[WAYS]}
         return self.conjoined(rows | tables.witness_columns(found) | more, found[SCORE])
 
     def column(self, rows: Table, term: Term) -> np.ndarray:
@@ -153,9 +142,7 @@ class Joiner:
         """``rows`` with what a witness needs of ``step``: its score and its variables' terms."""
         if not self.witnesses:
             return rows
-        found = {SCORE: scores, **more} | {
-            variable: rows[variable] for variable in step.on + step.new
-        }
+        found = {SCORE: scores, **more} | {v: rows[v] for v in step.on + step.new}
         return rows | {(id(step.part), what): column for what, column in found.items()}
 
     def detail(self, rows: Lister, numbers: np.ndarray) -> np.ndarray:
@@ -164,10 +151,8 @@ class Joiner:
 
     def lookup(self, step: JoinStep, rows: Table) -> Table:
         assert step.rows is not None
-        listed = tables.table(
-            dict(zip(step.on + step.new, step.rows.T, strict=True)), len(step.rows)
-        )
-        rows, found = self.pairs(rows, listed, step.on)
+        columns = dict(zip(step.on + step.new, step.rows.T, strict=True))
+        rows, found = self.pairs(rows, tables.table(columns, len(step.rows)), step.on)
         return rows | {variable: found[variable] for variable in step.new}
 
     def filter(self, step: JoinStep, rows: Table) -> Table:
@@ -185,19 +170,15 @@ class Joiner:
         return self.joined(step, rows, self.run(step.plans[0], tables.distinct(rows, step.on)))
 
     def anti_join(self, step: JoinStep, rows: Table) -> Table:
-        found = self.inside(step).replace(witnesses=min(self.witnesses, 1))
-        rows, best = tables.left_join(
-            rows, found.run(step.plans[0], tables.distinct(rows, step.on)), step.on
-        )
+        found = self.inside(step).run(step.plans[0], tables.distinct(rows, step.on))
+        rows, best = tables.left_join(rows, found, step.on)
+        rows |= tables.witness_columns(best)
         scores = self.combine(self.logic.negate, best[SCORE])
-        rows = self.with_witness(
-            step, rows | tables.witness_columns(best), scores, inside=best[SCORE]
-        )
-        return self.conjoined(rows, scores)
+        return self.conjoined(self.with_witness(step, rows, scores, inside=best[SCORE]), scores)
 
     def union(self, step: JoinStep, rows: Table) -> Table:
         start, both = tables.distinct(rows, step.on), step.on + step.new
-        inner = self.replace(threshold=self.threshold * _SMALL_PART)
+        inner = replace(self, threshold=self.threshold * _SMALL_PART)
         branches = [inner.run(plan, start) for plan in step.plans]
         found = tables.distinct(tables.stack(branches), both)
         found |= dict.fromkeys((SCORE, WAYS), np.zeros(length(found)))
@@ -258,22 +239,18 @@ class Joiner:
         owner, at = spread(start, self.within_limit(rows, size))
         heads = edges.pairs[at] % edges.width
         if predicts:
-            every = np.divmod(np.arange(length(rows) * entities), entities)
-            owner, heads = (
-                np.append(a, b[heads >= entities])
-                for a, b in zip(every, (owner, heads), strict=True)
-            )
-        rows = self.without_excluded(
-            take(rows, owner) | {source: heads, _ENTRY: relation[owner]}, [source]
-        )
+            row, entity = np.divmod(np.arange(length(rows) * entities), entities)
+            other = heads >= entities
+            owner, heads = np.append(row, owner[other]), np.append(entity, heads[other])
+        rows = take(rows, owner) | {source: heads, _ENTRY: relation[owner]}
+        rows = self.without_excluded(rows, [source])
         return rows, rows.pop(_ENTRY)
 
     def count(self, step: JoinStep, rows: Table) -> Table:
         count, start = step.part, tables.distinct(rows, step.on)
         assert isinstance(count, Count)
         by = tuple(v for v in step.on + step.new if v in step.on or v != count.number)
-        inner = self.inside(step).replace(witnesses=min(self.witnesses, 1))
-        members = inner.run(step.plans[0], start)
+        members = self.inside(step).run(step.plans[0], start)
         every = members if count.needs_members else tables.stack([members, start])
         label, size = tables.grouped(every, by)
         first = np.empty(size, np.int64)
@@ -286,14 +263,11 @@ class Joiner:
         elif sure.all():
             found[SCORE] = OPERATORS[count.op](recorded, count.number).astype(float)
         else:
-            chances = label[~sure], members[SCORE][~sure]
-            found[SCORE] = chance_of_count(count, recorded, *chances)
+            found[SCORE] = chance_of_count(count, recorded, label[~sure], members[SCORE][~sure])
         if count.needs_members:
             found[WAYS] = np.maximum(recorded, 1.0)
-        listed = by_group(members, label, members[SCORE])
-        found = self.with_witness(
-            step, found, found[SCORE], detail=self.detail(listed, np.arange(size))
-        )
+        detail = self.detail(by_group(members, label, members[SCORE]), np.arange(size))
+        found = self.with_witness(step, found, found[SCORE], detail=detail)
         return self.joined(step, rows, take(found, found[SCORE] > 0))
 
     def closure(self, step: JoinStep, rows: Table) -> Table:

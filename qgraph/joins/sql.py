@@ -21,7 +21,7 @@ from qgraph.kg.terms import COUNTED, Universe
 from qgraph.limits import BUDGETS, Runaway, TooManyRows, check_deadline
 from qgraph.query.formula import Atom, Closure, Compare, Count, Term, Var, terms
 
-_POLL = 0.1  # seconds between two looks at the clock
+_POLL_SECONDS = 0.1
 
 type Arrays = Mapping[str, np.ndarray]
 
@@ -48,9 +48,8 @@ def _database(process: int) -> Any:
     """In memory only: it neither spills to disk nor opens any file or address."""
     import duckdb
 
-    database = duckdb.connect(
-        config={"temp_directory": "", "memory_limit": f"{BUDGETS.duckdb_gigabytes}GB"}
-    )
+    memory = f"{BUDGETS.duckdb_gigabytes}GB"
+    database = duckdb.connect(config={"temp_directory": "", "memory_limit": memory})
     database.execute("SET enable_external_access = false; SET preserve_insertion_order = false")
     return database
 
@@ -74,7 +73,7 @@ def _execute(query: str, sources: Mapping[str, Arrays]) -> Arrays:
 
         job = pool.submit(work)
         try:
-            while not wait([job], _POLL).done:
+            while not wait([job], _POLL_SECONDS).done:
                 check_deadline()
             return job.result()
         except duckdb.OutOfMemoryException:
@@ -83,7 +82,7 @@ def _execute(query: str, sources: Mapping[str, Arrays]) -> Arrays:
         finally:
             while not job.done():  # DuckDB forgets an interrupt that falls between statements.
                 cursor.interrupt()
-                wait([job], _POLL)
+                wait([job], _POLL_SECONDS)
 
 
 def run(
@@ -120,11 +119,10 @@ class _Writer:
         self.relations: dict[object, str] = {}
 
     def text(self) -> str:
-        kept = ("MATERIALIZED " * (self.uses[name] > 1) for name in self.common)
-        tables = (
-            f"{n} AS {k}({sql})" for (n, sql), k in zip(self.common.items(), kept, strict=True)
+        return "WITH RECURSIVE " + ",\n".join(
+            f"{name} AS {'MATERIALIZED ' if self.uses[name] > 1 else ''}({sql})"
+            for name, sql in self.common.items()
         )
-        return "WITH RECURSIVE " + ",\n".join(tables)
 
     def name(self, variable: Var) -> str:
         return f"v{self.numbers.setdefault(variable, len(self.numbers))}"
@@ -159,39 +157,29 @@ class _Writer:
         tables: str,
         where: Iterable[str],
         new: Mapping[Var, str] = {},
-        ways: str = "",
+        weight: str = "t.w",
     ) -> str:
         """The table after ``step``, whose ``new`` variables have these expressions."""
-        kept = [new.get(variable) or self.term(variable) for variable in step.keep]
-        columns = [f"{cell} AS {self.name(v)}" for cell, v in zip(kept, step.keep, strict=True)]
-        weight, ending = f"t.w{ways and ' * '}{ways}", ""
+        columns = [f"{new.get(v) or self.term(v)} AS {self.name(v)}" for v in step.keep]
+        conditions, ending = " AND ".join(where) or "true", ""
         if step.merges:
-            weight = f"sum({weight})"
-            ending = (
-                f"GROUP BY {', '.join(str(n + 1) for n in range(len(kept)))}"
-                if kept
-                else "HAVING count(*) > 0"
-            )
-        conditions = " AND ".join(where) or "true"
-        return self.add(
-            f"SELECT {', '.join([*columns, weight])} AS w FROM {tables} WHERE {conditions} {ending}"
-        )
+            weight, places = f"sum({weight})", ", ".join(str(n + 1) for n in range(len(columns)))
+            ending = f"GROUP BY {places}" if columns else "HAVING count(*) > 0"
+        listed = ", ".join([*columns, weight])
+        return self.add(f"SELECT {listed} AS w FROM {tables} WHERE {conditions} {ending}")
 
-    def distinct(self, step: JoinStep, before: str, on: Iterable[Var] | None = None) -> str:
-        if not (names := [self.name(variable) for variable in (step.on if on is None else on)]):
+    def distinct(self, before: str, on: Iterable[Var]) -> str:
+        if not (names := ", ".join(map(self.name, on))):
             return self.unit()
-        return self.add(
-            f"SELECT DISTINCT {', '.join(names)}, 1.0::DOUBLE AS w FROM {self.use(before)}"
-        )
+        return self.add(f"SELECT DISTINCT {names}, 1.0::DOUBLE AS w FROM {self.use(before)}")
 
     def agree(self, variables: Iterable[Var]) -> list[str]:
         return [f"t.{name} = u.{name}" for name in map(self.name, variables)]
 
-    def joined(self, step: JoinStep, before: str, other: str, ways: str = "u.w") -> str:
+    def joined(self, step: JoinStep, before: str, other: str, weight: str = "t.w * u.w") -> str:
         new = {variable: f"u.{self.name(variable)}" for variable in step.new}
-        return self.select(
-            step, f"{self.use(before)} t, {self.use(other)} u", self.agree(step.on), new, ways
-        )
+        tables = f"{self.use(before)} t, {self.use(other)} u"
+        return self.select(step, tables, self.agree(step.on), new, weight)
 
     def matched(
         self, step: JoinStep, before: str, other: str, places: Iterable[tuple[Term, str]]
@@ -208,7 +196,6 @@ class _Writer:
     def expand(self, step: JoinStep, before: str) -> str:
         atom, edges = step.part, self.edges
         assert isinstance(atom, Atom)
-        places = [(atom.head, "h"), (atom.tail, "e")]
         key = None if isinstance(atom.relation, Var) else int(atom.relation)
         if key not in self.relations:
             if key is None:
@@ -219,14 +206,14 @@ class _Writer:
             else:
                 columns = {"h": edges.heads[edges.of(key)], "e": edges.tails[edges.of(key)]}
             self.relations[key] = self.source(columns)
-        return self.matched(
-            step, before, self.relations[key], places + [(atom.relation, "r")] * (key is None)
-        )
+        places = [(atom.head, "h"), (atom.tail, "e")] + [(atom.relation, "r")] * (key is None)
+        return self.matched(step, before, self.relations[key], places)
 
     def lookup(self, step: JoinStep, before: str) -> str:
         assert step.rows is not None
         columns = dict(zip(map(self.name, step.on + step.new), step.rows.T, strict=True))
-        return self.joined(step, before, self.source(columns | {"w": np.ones(len(step.rows))}), "")
+        listed = self.source(columns | {"w": np.ones(len(step.rows))})
+        return self.joined(step, before, listed, weight="t.w")
 
     def copy(self, step: JoinStep, before: str) -> str:
         (other,) = (term for term in terms(step.part) if term not in step.new)
@@ -236,14 +223,11 @@ class _Writer:
         part, tables = step.part, f"{self.use(before)} t"
         head, tail = map(self.term, terms(part))
         if not isinstance(part, Compare) or part.op == "is":
-            return self.select(
-                step, tables, [f"{head} {'=' if isinstance(part, Compare) else '<>'} {tail}"]
-            )
+            sign = "=" if isinstance(part, Compare) else "<>"
+            return self.select(step, tables, [f"{head} {sign} {tail}"])
         if "values" not in self.relations:
             every = self.universe.magnitudes()
-            listed = {
-                f"m_{name}": column[every.family != 0] for name, column in every._asdict().items()
-            }
+            listed = {f"m_{name}": x[every.family != 0] for name, x in every._asdict().items()}
             self.relations["values"] = self.source(listed)
         sides = []
         for term, u in (head, "a"), (tail, "b"):
@@ -262,39 +246,35 @@ class _Writer:
         return self.select(step, tables, [holds(part.op, sides[0], sides[1], self.universe.strict)])
 
     def semi_join(self, step: JoinStep, before: str) -> str:
-        return self.joined(step, before, self.run(step.plans[0], self.distinct(step, before)))
+        return self.joined(step, before, self.run(step.plans[0], self.distinct(before, step.on)))
 
     def anti_join(self, step: JoinStep, before: str) -> str:
-        found = self.use(self.run(step.plans[0], self.distinct(step, before)))
+        found = self.use(self.run(step.plans[0], self.distinct(before, step.on)))
         agree = " AND ".join(self.agree(step.on)) or "true"
         absent = f"NOT EXISTS (SELECT 1 FROM {found} u WHERE {agree})"
         return self.select(step, f"{self.use(before)} t", [absent])
 
     def union(self, step: JoinStep, before: str) -> str:
-        start, names = self.distinct(step, before), [self.name(v) for v in step.on + step.new]
-        branches = (
-            f"SELECT {', '.join([*names, 'w'])} FROM {self.use(self.run(plan, start))}"
-            for plan in step.plans
-        )
-        return self.joined(
-            step, before, self.summed(names, " UNION ALL ".join(branches), "sum(w) AS w")
-        )
+        start, names = self.distinct(before, step.on), [self.name(v) for v in step.on + step.new]
+        branches = (self.columns_of(self.run(plan, start), *names, "w") for plan in step.plans)
+        rows = " UNION ALL ".join(branches)
+        return self.joined(step, before, self.summed(names, rows, "sum(w) AS w"))
+
+    def columns_of(self, table: str, *columns: str) -> str:
+        return f"SELECT {', '.join(columns)} FROM {self.use(table)}"
 
     def summed(self, names: list[str], rows: str, total: str, having: str = "count(*) > 0") -> str:
         groups = f"GROUP BY {', '.join(names)}" * bool(names)
-        return self.add(
-            f"SELECT {', '.join([*names, total])} FROM ({rows}) {groups} HAVING {having}"
-        )
+        listed = ", ".join([*names, total])
+        return self.add(f"SELECT {listed} FROM ({rows}) {groups} HAVING {having}")
 
     def count(self, step: JoinStep, before: str) -> str:
-        count, start = step.part, self.distinct(step, before)
+        count, start = step.part, self.distinct(before, step.on)
         assert isinstance(count, Count)
         by = [self.name(v) for v in step.on + step.new if v in step.on or v != count.number]
-        rows = (
-            f"SELECT {', '.join([*by, '1 AS n'])} FROM {self.use(self.run(step.plans[0], start))}"
-        )
+        rows = self.columns_of(self.run(step.plans[0], start), *by, "1 AS n")
         if not count.needs_members:
-            rows += f" UNION ALL SELECT {', '.join([*by, '0'])} FROM {self.use(start)}"
+            rows += f" UNION ALL {self.columns_of(start, *by, '0')}"
         total = f"{'sum(n)' if count.needs_members else 1}::DOUBLE AS w"
         if not isinstance(count.number, Var):
             assert count.op in OPERATORS
@@ -312,7 +292,7 @@ class _Writer:
         origins = f"SELECT {self.term(source)} AS o"
         if isinstance(source, Var):
             nodes = self.source({"o": self.terms.nodes})
-            start = self.use(self.distinct(step, before, [source]))
+            start = self.use(self.distinct(before, [source]))
             origins += f" FROM {start} t WHERE {self.term(source)} IN (SELECT o FROM {nodes})"
         first = f"SELECT o, o AS n FROM ({origins})"
         if closure.least:

@@ -111,7 +111,7 @@ def matches(left: Table, right: Table, on: Sequence[Var]) -> tuple[np.ndarray, .
 
 
 def has_match(left: Table, right: Table, on: Sequence[Var]) -> np.ndarray:
-    """``[rows of left]``."""
+    """``[rows of left]``: whether some row of ``right`` agrees with each ``on`` these variables."""
     return matches(left, right, on)[2] > 0
 
 
@@ -120,9 +120,8 @@ def left_join(left: Table, right: Table, on: Sequence[Var]) -> tuple[Table, Tabl
     order, start, size = matches(left, right, on)
     owner, at = spread(np.where(size > 0, start, len(order)), np.maximum(size, 1))
     found = np.append(order, len(order))[at]
-    return take(left, owner), {
-        key: np.append(c, c.dtype.type(0))[found] for key, c in right.items()
-    }
+    aligned = {key: np.append(column, column.dtype.type(0))[found] for key, column in right.items()}
+    return take(left, owner), aligned
 
 
 def witness_columns(rows: Table) -> Table:
