@@ -34,9 +34,8 @@ def _relations(snapshot: Snapshot, relation: Relations) -> list[int]:
     names = snapshot.graph.vocabulary.relations
     if relation is None:
         return list(range(0, 2 * len(names), 2))
-    return sorted(
-        {2 * names.find(r) for r in ([relation] if isinstance(relation, str) else relation)}
-    )
+    wanted = [relation] if isinstance(relation, str) else relation
+    return sorted({2 * names.find(name) for name in wanted})
 
 
 def _edges(snapshot: Snapshot) -> ShownEdges:
@@ -45,7 +44,7 @@ def _edges(snapshot: Snapshot) -> ShownEdges:
 
 
 def score_facts(snapshot: Snapshot, facts: Any, options: dict[str, Any]) -> Tensor:
-    from qgraph.io.readers.ordered import read_in_order  # asking need not wait for Arrow
+    from qgraph.io.readers.ordered import read_in_order  # Asking need not wait for Arrow to load.
 
     edges = read_in_order(facts, snapshot.graph.vocabulary, **options)
     return _edges(snapshot).score(edges.to(snapshot.facts.index.device))
@@ -57,10 +56,9 @@ def suggest(
     at_least(1, top=top, rows=rows)
     names, relations = snapshot.graph.vocabulary, _relations(snapshot, relation)
     total = len(relations) * names.num_entities
+    top = top or total * names.num_entities
     budget = rows or missing.default_rows(names.num_entities)
-    edges, scores, seen = missing.likeliest(
-        _edges(snapshot), relations, top or total * names.num_entities, budget, progress
-    )
+    edges, scores, seen = missing.likeliest(_edges(snapshot), relations, top, budget, progress)
     found = list(zip(map(tuple, edges.tolist()), scores.tolist(), strict=True))
     why = reasons_for(dict(found[:EXPLAINED]), Propagate(snapshot.weights, snapshot.facts), names)
     items = tuple(to_edge(fact, names, score, False, why.get(fact, ())) for fact, score in found)
@@ -122,13 +120,10 @@ def similar(snapshot: Snapshot, entity: str, top: int | None) -> Neighbours:
     shared = torch.isin(sets.roles, sets.roles[owner == sets.of_entity[own]])
     alike = torch.isin(sets.of_entity, owner[shared])
     alike[own] = False
-    ids, lengths = (
-        alike.nonzero()[:, 0].to(table.device),
-        torch.linalg.vector_norm(table, dim=1).clamp_(min=1e-12),
-    )
-    scores, order = (table @ table[own] / lengths / lengths[own])[ids].sort(
-        descending=True, stable=True
-    )
+    ids = alike.nonzero()[:, 0].to(table.device)
+    lengths = torch.linalg.vector_norm(table, dim=1).clamp_(min=1e-12)
+    cosines = table @ table[own] / lengths / lengths[own]
+    scores, order = cosines[ids].sort(descending=True, stable=True)
     found = zip(ids[order[:top]].tolist(), scores[:top].tolist(), strict=True)
     items = tuple(Neighbour(names.label(e), names.names[e], score) for e, score in found)
     return Neighbours(f"The entities most like {names.label(own)}", items)
@@ -140,11 +135,7 @@ def _doubts(
     """For each of the hidden ``edges`` ``[n, 3]``: what speaks for or against it, and a rival."""
     rivals, scores = judge.rivals(edges, given)
     own, theirs = (
-        zip(
-            map(tuple, some.tolist()),
-            likely_clues(judge.calibrator, given, some),
-            strict=True,
-        )
+        zip(map(tuple, some.tolist()), likely_clues(judge.calibrator, given, some), strict=True)
         for some in (edges, rivals)
     )
     cases = zip(own, judge.conflicts(edges, given), theirs, scores.tolist(), strict=True)

@@ -20,7 +20,7 @@ from qgraph.kg.inverses import inverse_of
 from qgraph.tensors import block_rows, spans
 
 _BLOCK = 4096
-_RIVAL = 0.01  # the least score of a tail that is worth naming instead
+_RIVAL = 0.01  # Another tail needs more than this score to be worth naming instead.
 
 
 def folds(facts: int) -> int:
@@ -49,11 +49,11 @@ class Judge:
         self, calibrator: Calibrator, facts: Tensor, recorded: Facts, missing: float
     ) -> None:
         self.calibrator, self.facts, self.missing = calibrator, facts, missing
-        self.given, self.index = Given(nn.Module(), recorded), recorded.index
+        self.index = index = recorded.index
+        self.given = Given(nn.Module(), recorded)
         self.rows = LearnedEdges(calibrator, self.given)
         self.group = shuffle(facts, self.index.num_entities, seed=0)
         self.groups, self.members = self.group.sort()
-        index = self.index
         self.sizes = index.edge_ptr.diff()
         single = index.pairs[index.pair_ptr.diff() == 1] // index.num_entities
         # Entities without an edge of a relation share the part of those with one (Good-Turing).

@@ -12,13 +12,15 @@ from qgraph.errors import require
 
 @dataclass(frozen=True, repr=False)
 class Listing[T](Tabular, Sequence[T]):
-    """Some scored items under a title."""
+    """Some scored items under a title.
+
+    An item's ``columns`` are exported, and those ``shown`` are printed before its score.
+    """
 
     title: str
     items: tuple[T, ...]
     notes: list[str] = field(default_factory=list)
-    columns = tuple[str, ...]()  # those of an item's fields that are exported
-    shown = tuple[str, ...]()  # and those that are printed, before the score
+    columns = shown = tuple[str, ...]()
 
     def __len__(self) -> int:
         return len(self.items)
@@ -31,13 +33,12 @@ class Listing[T](Tabular, Sequence[T]):
 
     def records(self) -> list[dict[str, Any]]:
         """A flat dictionary for each item."""
-        return [
-            {
-                key: getattr(item, key, "; ".join(map(str.strip, self._why(item))))
-                for key in self.columns
-            }
-            for item in self
-        ]
+        return [{key: self._cell(item, key) for key in self.columns} for item in self]
+
+    def _cell(self, item: T, key: str) -> Any:
+        if key == "explanation":
+            return "; ".join(map(str.strip, self._why(item)))
+        return getattr(item, key)
 
     def to_dataframe(self) -> Any:
         """A pandas DataFrame of :meth:`records`. It needs the ``viz`` extra."""
