@@ -13,7 +13,7 @@ from torch import Tensor
 from qgraph.errors import QGraphError
 
 _LONGEST_DOWNLOAD = timedelta(hours=24)
-_FEW = 4  # processes, up to which sending everything to everyone is the quickest way to add up
+_FEW = 4  # Up to so many processes, sending everything to everyone is the quickest way to add up.
 
 
 def rank() -> int:
@@ -100,7 +100,7 @@ def first_goes_first() -> Iterator[None]:
 
 
 class Shard(NamedTuple):
-    """One of ``size`` processes at one job. It owns every ``size``-th id from ``rank`` on."""
+    """One of ``size`` processes that share a job. It owns every ``size``-th id from ``rank`` on."""
 
     rank: int
     size: int
@@ -137,7 +137,7 @@ class Shard(NamedTuple):
             torch.sum(terms, 0, out=part)
 
     def add_up(self, *tensors: Tensor) -> None:
-        """The same with nothing to do meanwhile."""
+        """Replace each of the contiguous ``tensors`` with its sum, and wait for that."""
         with self.adding_up(*tensors):
             pass
 

@@ -13,8 +13,8 @@ from qgraph.kg.inverses import inverse_of
 from qgraph.tensors import offsets, spans
 
 TAILS_PER_ROW = 8
-_LISTED = 256  # batches that are prepared together, so that the host seldom waits for a GPU
-_CERTAIN = 2**30  # chances are whole numbers, whose sums are the same on every device
+_LISTED = 256  # So many batches are prepared together, so that the host seldom waits for a GPU.
+_CERTAIN = 2**30  # Chances are whole numbers up to this, whose sums are the same on every device.
 
 
 class Rows(NamedTuple):
@@ -64,9 +64,7 @@ class Negatives:
         if count:
             relation, entity = index.pairs.cpu() // self.width, index.pairs.cpu() % self.width
             pairs = index.relation_ptr.cpu().diff().double()
-            in_range = torch.bincount(
-                entity, pairs[inverse_of(relation)] / pairs[relation], self.width
-            )
+            in_range = entity.bincount(pairs[inverse_of(relation)] / pairs[relation], self.width)
             roles = torch.bincount(entity, minlength=self.width).double()
             mixture = 0.15 / self.width + 0.25 * roles / roles.sum()
             chance = (count * (mixture + 0.6 * in_range / in_range.sum())).clamp_(max=1)
@@ -118,7 +116,7 @@ class Batches:
         def shuffled(count: int) -> Tensor:
             return torch.randperm(count, generator=generator).to(index.device)
 
-        order = shuffled(len(index.tails))  # regroups each pair's tails
+        order = shuffled(len(index.tails))  # A pair's tails fall into other rows in each epoch.
         tails = index.tails[order[torch.repeat_interleave(self.counts)[order].argsort(stable=True)]]
         draws = self.negatives.draws(generator)
         for some in shuffled(len(self.first)).split(self.batch_size * _LISTED):

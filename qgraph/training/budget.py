@@ -4,6 +4,7 @@ import logging
 import time
 from dataclasses import replace
 from itertools import chain, count, islice
+from statistics import median_high
 
 import torch
 
@@ -17,9 +18,9 @@ from qgraph.training.settings import Settings
 log = logging.getLogger(__name__)
 
 _MOST_EPOCHS = 60
-_TRIALS = 0.4  # the most of the time that goes to trying settings
-_TIMED = 8  # steps
-_SPARE = 0.9  # of the time is planned, since a step's time varies
+_TRIALS = 0.4  # At most this share of the time goes to trying settings.
+_TIMED_STEPS = 8
+_PLANNED = 0.9  # Only this share of the time is planned, since a step's time varies.
 
 
 class Budget:
@@ -41,12 +42,12 @@ class Budget:
     def _time_an_epoch(self, settings: Settings) -> float:
         trainer = Trainer(self.kg, self.index, settings, None)
         times = []
-        for batch in islice(chain.from_iterable(map(trainer.batches.epoch, count())), _TIMED):
+        for batch in islice(chain.from_iterable(map(trainer.batches.epoch, count())), _TIMED_STEPS):
             begun = time.perf_counter()
             trainer.step(batch, 0.0)
-            float(trainer.predictor.relations[0, 0])  # waits for the device
+            float(trainer.predictor.relations[0, 0])  # Reading a value waits for the device.
             times.append(time.perf_counter() - begun)
-        step = 1.1 * sorted(times)[len(times) // 2]  # with its batch, and its share of validation
+        step = 1.1 * median_high(times)  # A tenth is added for making batches and for validation.
         return distributed.agreed(step * len(trainer.batches), self.index.device)
 
     def _calibrating(self) -> float:
@@ -60,7 +61,7 @@ class Budget:
         return 6 + rows / 2000 + len(self.kg.train) / 2e5 + score * scores
 
     def left(self) -> float:
-        return _SPARE * distributed.agreed(self.deadline - time.perf_counter(), self.index.device)
+        return _PLANNED * distributed.agreed(self.deadline - time.perf_counter(), self.index.device)
 
     def plan(self, asked: Settings, progress: bool) -> Settings:
         """Fill in what was ``asked`` for. Up to the usual epochs, all the time goes to them."""
@@ -76,9 +77,6 @@ class Budget:
         if asked.negatives is None and chosen.negatives and surplus > 1.25:
             negatives = int(chosen.negatives * surplus)
             chosen = replace(chosen, negatives=negatives * (negatives < self.index.num_entities))
-        chosen = replace(chosen, epochs=epochs)
-        log.info(
-            "the budget goes to %d epochs with %s negatives, N3 %g and a relation loss of %g",
-            *(epochs, chosen.negatives or "all", chosen.n3, chosen.relation_loss),
-        )
-        return chosen
+        message = "the budget goes to %d epochs with %s negatives, N3 %g and a relation loss of %g"
+        log.info(message, epochs, chosen.negatives or "all", chosen.n3, chosen.relation_loss)
+        return replace(chosen, epochs=epochs)

@@ -28,20 +28,22 @@ from qgraph.training.examples import ROWS, Examples, collect
 from qgraph.training.folds import Fold, Folds
 from qgraph.training.optimising import centre, initialise, optimise, rank_losses
 
-_ENOUGH, _FOLDS = 3000, 4  # held-out facts with which no fold is added, and the most folds
-_ADAPTING = 6000, 10  # the held-out facts wanted and the most folds, in a transfer
-_POOLED = 200  # the most facts of a relation that those of another graph count as
+_ENOUGH, _MOST_FOLDS = 3000, 4  # Folds are added until enough facts are held out.
+_ENOUGH_IN_TRANSFER, _MOST_FOLDS_IN_TRANSFER = 6000, 10
+_POOLED = 200  # A relation's facts in another graph count as at most so many.
 _PRIOR_STEPS = 300
-_ASIDE = 1000  # validation facts by which the fit is judged, and at most a quarter of them
-_SMALL = range(20, 4000)  # facts
-_FEW = 200  # validation facts, which leave too much to chance
-_TURNS, _ROUNDS = 6000, 5  # how many facts are to be held out there in all, and the most rounds
-_STEADY: Any = {"effort": 0.6, "most": 500, "batch": 1024}  # a descent with little noise
-_FIRMNESS = 4  # of the Gaussian prior there
-_EDGES_A_ROW = 50  # of the graph, for each row in the sample of a tuning
+_ASIDE = 1000  # So many validation facts judge the fit, but at most a quarter of them.
+_EDGES_A_ROW = 50  # A tuning samples one row for every so many edges of the graph.
 _TUNING_STEPS, _TUNING_BATCH = (200, 400), 128  # A large sample gets more steps, within these.
-_BLENDS = 0.15, 0.4  # shares of the embedding that are tried there
-_LEAST_GAIN = 0.1  # in a fact's log loss, to be worth the chance that an embedding brings in
+
+# The rest are for small graphs.
+_SMALL_FACTS = range(20, 4000)
+_FEW = 200  # Fewer validation facts leave too much to chance.
+_TURNS, _MOST_ROUNDS = 6000, 5  # Rounds are added until facts have been held out so many times.
+_STEADY: Any = {"effort": 0.6, "most": 500, "batch": 1024}  # This descent has little noise.
+_FIRMNESS = 4  # The Gaussian prior is so many times as firm.
+_EMBEDDING_SHARES = 0.15, 0.4
+_LEAST_GAIN = 0.1  # A smaller gain in a fact's log loss is not worth an embedding's randomness.
 
 
 class Fitted(NamedTuple):
@@ -54,7 +56,7 @@ class Fitted(NamedTuple):
 
 def is_small(kg: KnowledgeGraph) -> bool:
     """Whether a graph is one for :func:`fit_across_folds`."""
-    return 0 < len(kg.valid) < _FEW and len(kg.train) + len(kg.valid) in _SMALL
+    return 0 < len(kg.valid) < _FEW and len(kg.train) + len(kg.valid) in _SMALL_FACTS
 
 
 def _fresh_prior(sources: list[Source], index: FactIndex) -> Calibrator:
@@ -82,7 +84,7 @@ def _joined(some: list[Fold]) -> Examples:
 
 
 def fit_calibrator(given: Given, kg: KnowledgeGraph, added: Sequence[type[Source]] = ()) -> Fitted:
-    """For a predictor that has seen the ``given`` training facts, with some ``added`` sources."""
+    """A calibrator, with any ``added`` sources, for a predictor trained on the ``given`` facts."""
     index, seed = given.facts.index, given.seed
     sources = [kind.fit(given) for kind in (*COUNTED, *added)]
     calibrator, prior = _with_scores(given, sources), _fresh_prior(sources, index)
@@ -92,7 +94,7 @@ def fit_calibrator(given: Given, kg: KnowledgeGraph, added: Sequence[type[Source
     shard = Shard.current() if len(valid) >= _ENOUGH else ALONE
     examples = collect(calibrator, given, valid, seed=seed, aside=aside, shard=shard)
     first = examples.without_aside(shard)
-    count = folds.needed(len(kg.train), _ENOUGH - len(valid), _FOLDS)
+    count = folds.needed(len(kg.train), _ENOUGH - len(valid), _MOST_FOLDS)
     missing = holdout.missing_share(len(kg.train), len(valid))
     some = Folds(kg.train, given, missing, partial(_for_fold, sources)).draw(count, seed)
     parts = [fold.examples for fold in some]
@@ -116,7 +118,7 @@ def fit_calibrator(given: Given, kg: KnowledgeGraph, added: Sequence[type[Source
 def fit_across_folds(
     given: Given, kg: KnowledgeGraph, added: Sequence[type[Source]] = ()
 ) -> Fitted:
-    """The same for a small graph, where a handful of validation facts would decide everything.
+    """A calibrator for a small graph, where a handful of validation facts would decide everything.
 
     Every fact is held out in turn, several times over, and the rules are then counted in all facts.
     The embedding joins them only if the validation facts clearly show that it helps.
@@ -126,8 +128,8 @@ def fit_across_folds(
     sources = [kind.fit(whole) for kind in (*COUNTED, *added)]
     missing = holdout.missing_share(len(kg.train), len(kg.valid))
     every = Folds(facts, whole, missing, partial(_for_fold, sources))
-    rounds = min(math.ceil(_TURNS / len(facts)), _ROUNDS)
-    seeds = [(seed * _ROUNDS + number) * folds.ROUND for number in range(rounds)]
+    rounds = min(math.ceil(_TURNS / len(facts)), _MOST_ROUNDS)
+    seeds = [(seed * _MOST_ROUNDS + number) * folds.ROUND for number in range(rounds)]
     checked = every.draw(folds.ROUND, seeds[0], holdout.MIRRORED)
     if len(checked) < 2:
         return fit_calibrator(given, kg, added)
@@ -157,7 +159,7 @@ def _embedding_helps(prior: Calibrator, examples: Examples) -> bool:
     logits = examples.without_scores().logits(prior)
     without = rank_losses(examples, logits)
     rows = examples.row[examples.held_out]
-    for share in _BLENDS:
+    for share in _EMBEDDING_SHARES:
         gains = without - rank_losses(examples, logits.lerp(examples.score, share))
         low, _ = interval(gains, rows)
         if low > _LEAST_GAIN:
@@ -192,13 +194,11 @@ def adapt(
         earlier = nn.functional.pad(popularity.edges, (0, len(own) - len(popularity.edges)))
         earlier = earlier / (1 + earlier / _POOLED)
         share = earlier / (earlier + own).clamp(min=1e-9)
-        kept = [
-            source.transferred(given, share) for source in parent if source is not parent.scores
-        ]
+        kept = [old.transferred(given, share) for old in parent if old is not parent.scores]
         return kept + [kind.fit(given) for kind in COUNTED if kind.name not in parent.sources]
 
     calibrator = prior.over(pooled(given), given.facts.index.num_relations)
-    count = folds.needed(len(facts), *_ADAPTING)
+    count = folds.needed(len(facts), _ENOUGH_IN_TRANSFER, _MOST_FOLDS_IN_TRANSFER)
     if some := Folds(facts, given, missing, pooled).draw(count, given.seed):
         optimise(calibrator, _joined(some), given.seed, 0.5, _PRIOR_STEPS)
     return calibrator

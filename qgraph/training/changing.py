@@ -52,9 +52,8 @@ def change(graph: KnowledgeGraph, add: Offer, remove: Offer) -> Change:
         labeller.extended(before.entities, entities, restored | add.entities.labels),
         labeller.extended(before.relations, relations, add.relations.labels),
     )
-    after, facts, counts = _change_facts(
-        replace(graph, vocabulary=names, values=values), to_add, to_remove
-    )
+    graph = replace(graph, vocabulary=names, values=values)
+    after, facts, counts = _change_facts(graph, to_add, to_remove)
     counts["already_recorded"] += len(offered & recorded)
     counts["not_recorded"] += len(absent) + remove.unknown
     counts |= {"new_entities": len(entities), "new_relations": len(relations)}
@@ -141,7 +140,7 @@ def _change_facts(graph: KnowledgeGraph, add: list[Statement], remove: list[Stat
     added = decode(offered[~torch.isin(offered, keys[there])], names.num_entities)
     in_train, in_valid = (~gone).split([len(graph.train), len(graph.valid)])
     train, valid = torch.cat([graph.train[in_train], added]), graph.valid[in_valid]
-    if not len(train):  # the user never chose which facts were set aside, and those remain
+    if not len(train):  # The user never chose which facts were set aside, so those take over.
         train, valid = valid, train
     if not len(train):
         raise DataError("that would remove all the facts that the model has learned from")

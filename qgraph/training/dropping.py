@@ -61,7 +61,7 @@ def _set_aside(values: Values, dropped: list[str], labels: dict[str, str]) -> Va
 
 
 def drop_from_weights(weights: Weights, gone: Tensor) -> None:
-    """The same, in place, for ``weights`` that no model has yet."""
+    """Drop the entities of the mask ``gone`` in place, from ``weights`` that no model has yet."""
     kept, predictor = (~gone).nonzero()[:, 0].to(weights.entity_changes.device), weights.predictor
     if type(predictor) is LinkPredictor:
         vectors = predictor.entities[kept], predictor.relations

@@ -5,6 +5,7 @@ includes pairs of a head and a relation that have no held-out fact, or no fact a
 them, the calibrator would believe that every pair lacks something.
 """
 
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import torch
@@ -17,12 +18,12 @@ from qgraph.evidence.source import Given, Pairs
 from qgraph.kg.holdout import MIRRORED
 from qgraph.kg.index import FactIndex, with_inverses
 from qgraph.kg.inverses import inverse_of
-from qgraph.tensors import Draws, block_rows, find, largest, offsets
+from qgraph.tensors import Draws, block_rows, find, largest
 from qgraph.training.rows import sample_rows
 
-ROWS = 12_000  # with a held-out fact, in one sample
-_SCORES = 2**31  # fewer rows are taken where they would hold more scores than this
-_BEST, _REACHED, _DRAWN = 12, 16, 16  # tails of a row: by score, by other evidence, and at random
+ROWS = 12_000  # A sample has about so many rows with a held-out fact.
+_SCORES = 2**31  # Fewer rows are taken where they would hold more scores than this.
+_BEST, _REACHED, _DRAWN = 12, 16, 16  # A row's tails are taken by score, by evidence and at random.
 
 
 class Examples(NamedTuple):
@@ -50,14 +51,13 @@ class Examples(NamedTuple):
 
     @classmethod
     def join(cls, parts: list[Examples]) -> Examples:
-        rows = offsets(torch.tensor([len(part.relation) for part in parts])).tolist()
-        edges = offsets(torch.tensor([len(part.row) for part in parts])).tolist()
+        rows = accumulate((len(part.relation) for part in parts), initial=0)
+        edges = list(accumulate((len(part.row) for part in parts), initial=0))
         pairs = {}
         for name in parts[0].pairs:
-            edge = torch.cat(
-                [p.pairs[name].row + first for p, first in zip(parts, edges, strict=False)]
-            )
-            pairs[name] = Pairs(edge, torch.cat([p.pairs[name].features for p in parts]), edge)
+            found = [part.pairs[name] for part in parts]
+            edge = torch.cat([one.row + first for one, first in zip(found, edges, strict=False)])
+            pairs[name] = Pairs(edge, torch.cat([one.features for one in found]), edge)
         moved = (p._replace(row=p.row + first)[:-1] for p, first in zip(parts, rows, strict=False))
         return cls._make([*map(torch.cat, zip(*moved, strict=True)), pairs])
 
@@ -75,7 +75,7 @@ class Examples(NamedTuple):
         return part._replace(row=rows.cumsum(0)[part.row] - 1)
 
     def without_aside(self, shard: Shard) -> Examples:
-        """The same, had the facts that are set aside not been held out."""
+        """These examples as they would be, had the facts that are set aside not been held out."""
         aside, held = (shard.total(mask.sum()) for mask in (self.aside, self.held_out))
         share = (aside / held.clamp(min=1)).clamp(max=0.9)
         held_out, weight = self.held_out & ~self.aside, self.weight * ~self.aside
@@ -83,9 +83,8 @@ class Examples(NamedTuple):
 
     def without_scores(self) -> Examples:
         """What a calibrator sees that has no scores from the predictor."""
-        return self._replace(
-            row_features=self.row_features[:, :0], score=torch.zeros_like(self.score)
-        )
+        zeros = torch.zeros_like(self.score)
+        return self._replace(row_features=self.row_features[:, :0], score=zeros)
 
     def logits(self, calibrator: Calibrator) -> Tensor:
         """``[edges]``: the calibrator's log-odds."""
@@ -99,35 +98,6 @@ class Examples(NamedTuple):
     def held_out_logits(self, calibrator: Calibrator, logits: Tensor) -> Tensor:
         """``[edges]``: the log-odds of being held out here, from the calibrator's ``logits``."""
         return calibrator.held_out(logits) + self.shift.index_select(0, self.row)
-
-
-def describe(
-    calibrator: Calibrator,
-    given: Given,
-    heads: Tensor,
-    relations: Tensor,
-    position: Tensor,
-    scores: tuple[Tensor, Tensor] | None,
-    pairs: dict[str, Pairs],
-) -> Examples:
-    """The edges at the sorted ``position`` in the flattened rows, each with weight 1."""
-    width = given.facts.index.num_entities
-    row, listed = position // width, {name: found.at(position) for name, found in pairs.items()}
-    ones = torch.ones(len(heads), device=heads.device)
-    return Examples(
-        relations,
-        scores[1] if scores else ones[:, None][:, :0],
-        calibrator.entities(given, heads, relations),
-        ones * 0,
-        ones,
-        row,
-        scores[0].take(position) if scores else ones[row] * 0,
-        calibrator.entities(given, position % width, inverse_of(relations[row])),
-        row < 0,
-        row < 0,
-        ones[row],
-        listed,
-    )
 
 
 def _strength(source: Any, found: Pairs) -> Tensor:
@@ -167,7 +137,7 @@ class _Collector:
         return found.masked_scatter(found, self.index.contains(edges))
 
     def drawn(self, relations: Tensor) -> tuple[Tensor, Tensor]:
-        """Random tails of each row, by their edges of the relation, by their degree, and alike."""
+        """Random tails of each row: by their edges of the relation, by degree, and uniformly."""
         index, draws, width = self.index, self.draws, self.width
         row = torch.arange(len(relations), device=relations.device).repeat(_DRAWN // 4)
         start = index.edge_ptr[relations]
@@ -181,52 +151,71 @@ class _Collector:
         position, times = torch.cat(tails).unique(return_counts=True)
         row, tail = position // width, position % width
         own = index.edges_from(tail, inverse_of(relations[row]))[1] / size[row].clamp(min=1)
-        return position, times / (2 * own + index.degree[tail] / len(index.tails) + 1 / width) / (
-            _DRAWN // 4
-        )
+        chance = 2 * own + index.degree[tail] / len(index.tails) + 1 / width
+        return position, times / chance / (_DRAWN // 4)
+
+    def sampled(
+        self, relations: Tensor, pairs: dict[str, Pairs], recorded: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Tails drawn by evidence or at random: their places in the flattened rows, and weights."""
+        sources, width = self.calibrator.sources, self.width
+        strengths = torch.cat([_strength(sources[name], found) for name, found in pairs.items()])
+        reached, place = torch.cat([p.position for p in pairs.values()]).unique(return_inverse=True)
+        strength = strengths.new_zeros(len(reached)).index_add_(0, place, strengths)
+        strength *= ~find(recorded, reached)[1]
+        total = strength.new_zeros(len(relations)).index_add_(0, reached // width, strength)
+        chance = (strength * _REACHED / total[reached // width].clamp(min=1e-9)).clamp_(max=1)
+        taken = self.draws.uniform(len(reached)) < chance
+        drawn, share = self.drawn(relations)
+        apart = ~find(reached, drawn)[1]
+        position = torch.cat([reached[taken], drawn[apart]])
+        return position, torch.cat([1 / chance[taken], share[apart]])
 
     def block(self, keys: Tensor, row_weight: Tensor, out: Tensor | None) -> Examples:
         """All held-out and best-scored tails, and a sample of those with evidence and the rest."""
         width, given, calibrator = self.width, self.given, self.calibrator
         heads, relations = keys % width, keys // width
         first = torch.arange(len(keys), device=keys.device) * width
-        edges = (
-            index.neighbours(heads, relations) for index in (self.held, self.aside, self.index)
-        )
+        edges = (part.neighbours(heads, relations) for part in (self.held, self.aside, self.index))
         held, aside, recorded = (first[row] + tail for row, tail in edges)
-        certain, scores = [held, first + heads], None
+        certain, scores, row_features = [held, first + heads], None, row_weight[:, None][:, :0]
         if out is not None and (source := calibrator.scores):
-            scores = out, source.rows(given, heads, relations, out)
-            out.view(-1).index_fill_(0, recorded, -1e4)
-            certain.append((largest(out, _BEST)[1] + first[:, None]).flatten())
+            scores = out[: len(keys)]
+            row_features = source.rows(given, heads, relations, scores)
+            scores.view(-1).index_fill_(0, recorded, -1e4)
+            certain.append((largest(scores, _BEST)[1] + first[:, None]).flatten())
         pairs = calibrator.pairs(given, heads, relations)
         dense = {source.name: source.rows(given, heads, relations) for source in calibrator.dense}
         certain += [(largest(rows, _BEST)[1] + first[:, None]).flatten() for rows in dense.values()]
-        strengths = [_strength(calibrator.sources[name], found) for name, found in pairs.items()]
-        reached, place = torch.cat([p.position for p in pairs.values()]).unique(return_inverse=True)
-        strength = row_weight.new_zeros(len(reached)).index_add_(0, place, torch.cat(strengths))
-        strength *= ~find(recorded, reached)[1]
-        total = torch.zeros_like(row_weight).index_add_(0, reached // width, strength)
-        chance = (strength * _REACHED / total[reached // width].clamp(min=1e-9)).clamp_(max=1)
-        taken = self.draws.uniform(len(reached)) < chance
-        drawn, share = self.drawn(relations)
-        apart = ~find(reached, drawn)[1]
+
         sure = torch.cat(certain).unique()
-        position = torch.cat([reached[taken], drawn[apart]])
-        weight = torch.cat([1 / chance[taken], share[apart]])
+        position, weight = self.sampled(relations, pairs, recorded)
         apart = ~find(sure, position)[1]
         position, order = torch.cat([sure, position[apart]]).sort()
         weight = torch.cat([torch.ones_like(sure), weight[apart]])[order]
         row, tail = position // width, position % width
         mirrored = self._mirrored(self.mirrors, heads[row], relations[row], tail)
         usable = ~find(recorded, position)[1] & ~mirrored
-        position, weight = position[usable], weight[usable]
-        examples = describe(calibrator, given, heads, relations, position, scores, pairs)
+        position, weight, row, tail = position[usable], weight[usable], row[usable], tail[usable]
+
+        listed = {name: found.at(position) for name, found in pairs.items()}
         each = torch.arange(len(position), device=position.device)
         for name, rows in dense.items():
-            examples.pairs[name] = Pairs(each, rows.take(position)[:, None], each)
-        held, aside = (find(some, position)[1] for some in (held, aside))
-        return examples._replace(row_weight=row_weight, weight=weight, held_out=held, aside=aside)
+            listed[name] = Pairs(each, rows.take(position)[:, None], each)
+        return Examples(
+            relation=relations,
+            row_features=row_features,
+            head_features=calibrator.entities(given, heads, relations),
+            shift=torch.zeros_like(row_weight),
+            row_weight=row_weight,
+            row=row,
+            score=torch.zeros_like(weight) if scores is None else scores.take(position),
+            tail_features=calibrator.entities(given, tail, inverse_of(relations[row])),
+            held_out=find(held, position)[1],
+            aside=find(aside, position)[1],
+            weight=weight,
+            pairs=listed,
+        )
 
 
 def collect(
@@ -252,9 +241,4 @@ def collect(
     roles, held = next(iter(calibrator)), collector.held.pairs
     sample = sample_rows(given, roles, held, rows, collector.draws)
     blocks = zip(*(x[shard.ids].contiguous().split(size) for x in sample), strict=True)
-    return Examples.join(
-        [
-            collector.block(keys, weight, None if out is None else out[: len(keys)])
-            for keys, weight in blocks
-        ]
-    )
+    return Examples.join([collector.block(keys, weight, out) for keys, weight in blocks])

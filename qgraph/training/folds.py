@@ -54,9 +54,8 @@ class Folds(NamedTuple):
         size, found = math.ceil(len(facts) / ROUND), []
         for number in range(count):
             turned = (place - number * size) % len(facts)
-            held = (turned < min(size, len(facts) - number * size)) & holdout.spare(
-                facts, turned, entities
-            )
+            in_turn = turned < min(size, len(facts) - number * size)
+            held = in_turn & holdout.spare(facts, turned, entities)
             if held.any():
                 found.append(self._fold(held, seed + number))
         return found

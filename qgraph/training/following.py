@@ -152,9 +152,8 @@ def unlearned(
     device, sizes = tables.entities.device, (len(tables.entities), len(tables.relations))
     index = FactIndex(facts, *sizes).to(device)
     predictor = LinkPredictor(tables.scorer, tables.entities.clone(), tables.relations.clone())
-    solve_vectors(
-        predictor, index, index.degree >= 0, torch.zeros_like(calibrator.predicts), settings
-    )
+    no_relations = torch.zeros_like(calibrator.predicts)
+    solve_vectors(predictor, index, index.degree >= 0, no_relations, settings)
     others = (source for source in calibrator if source is not calibrator.scores)
     assert calibrator.scores
     scores = calibrator.scores.fit(Given(predictor, Facts(index)))
@@ -180,7 +179,7 @@ def transfer(snapshot: Snapshot, source: Any, options: dict[str, Any]) -> Snapsh
 
     predicted = _padded(old.calibrator.predicts, names.num_relations)
     some = torch.arange(names.num_entities, device=device) % len(tables.entities)
-    vectors = tables.entities[some]  # they only give the new ones their scale
+    vectors = tables.entities[some]  # These only give the new vectors their scale.
     predictor = LinkPredictor(tables.scorer, vectors, _padded(tables.relations, len(predicted)))
     given = given_to(snapshot, predictor, graph)
     index = given.facts.index

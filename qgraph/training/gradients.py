@@ -58,7 +58,7 @@ def gradients(
 
 
 def take(table: Tensor, rows: Tensor | slice) -> Tensor:
-    """``table[rows]``, sooner."""
+    """``table[rows]``, but faster where ``rows`` is a tensor."""
     return table[rows] if isinstance(rows, slice) else table.index_select(0, rows)
 
 

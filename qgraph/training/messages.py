@@ -1,7 +1,7 @@
 """Fitting Var2Vec's message function to facts: it minimises ``Σ ‖f(head, relation) - tail‖``."""
 
 import torch
-from torch import Tensor, nn
+from torch import Generator, Tensor, nn
 
 from qgraph.kg.index import FactIndex
 from qgraph.nn.messages import Design, MessageFunction
@@ -21,19 +21,13 @@ def fit_message(
 ) -> MessageFunction:
     """Fit one function, to a sample of the (head, relation) pairs that grows with its size."""
     function = MessageFunction(design, predictor.dim).to(index.device)
-    generator = torch.Generator().manual_seed(seed)
-    if design.layers == 1:
-        _least_squares(function, predictor, index, generator)
-    else:
-        _descend(function, predictor, index, generator)
+    fit = _least_squares if design.layers == 1 else _descend
+    fit(function, predictor, index, Generator().manual_seed(seed))
     return function.requires_grad_(False)
 
 
 def _least_squares(
-    function: MessageFunction,
-    predictor: LinkPredictor,
-    index: FactIndex,
-    generator: torch.Generator,
+    function: MessageFunction, predictor: LinkPredictor, index: FactIndex, generator: Generator
 ) -> None:
     """Reweighted least squares: dividing each fact by its last error turns squares into norms."""
     counts = index.pair_ptr.diff()
@@ -71,10 +65,7 @@ def _least_squares(
 
 
 def _descend(
-    function: MessageFunction,
-    predictor: LinkPredictor,
-    index: FactIndex,
-    generator: torch.Generator,
+    function: MessageFunction, predictor: LinkPredictor, index: FactIndex, generator: Generator
 ) -> None:
     """Adam on batches of facts, for the networks."""
     for weight in function.weights:

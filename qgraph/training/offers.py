@@ -21,8 +21,8 @@ from qgraph.kg.vocabulary import Names
 
 log = logging.getLogger(__name__)
 
-_PLAIN_IRI = re.compile(r"urn:|\w+://")  # in a table, "Re:Zero" is more likely a title
-_LOSSES = "rows", "valid", "test", "statements"  # how the keys of skipped facts begin
+_PLAIN_IRI = re.compile(r"urn:|\w+://")  # In a table, "Re:Zero" is more likely a title.
+_LOSSES = "rows", "valid", "test", "statements"  # The keys of skipped facts begin with these.
 
 
 @dataclass(frozen=True)
@@ -135,9 +135,8 @@ def _offer(kg: KnowledgeGraph, graph: KnowledgeGraph, known: Known, fate: str) -
     skipped = _report_skipped(kg, fate)
     offer = Offer(facts, values, kg.values.rows(KIND), entities, relations, skipped=skipped)
     if not _from_rdf(kg):
-        offer = _respelt(
-            offer, _names(entities, known.entities), _names(relations, known.relations)
-        )
+        our_names = _names(entities, known.entities), _names(relations, known.relations)
+        offer = _respelt(offer, *our_names)
         return replace(offer, iris=_iris(offer, graph))
     resources = {end for fact in facts for end in fact[::2]} | {row[0] for row in values}
     if twins := resources.intersection(embedded_literals(graph.values)):
@@ -166,7 +165,7 @@ def _report_skipped(kg: KnowledgeGraph, fate: str) -> int:
 
 
 def _names(theirs: Names, ours: Spellings) -> dict[str, str]:
-    """Our names for those of theirs that are labels. One with a label of its own is a name."""
+    """Our name for each of theirs that is one of our labels, unless it has a label of its own."""
     found = {text: ours.name(text) for text in theirs.names if text not in theirs.labels}
     return {text: name for text, name in found.items() if name != text}
 

@@ -6,22 +6,22 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
-from torch.optim.adam import adam  # the class Adam would spend a second on importing the compiler
+from torch.optim.adam import adam  # The class Adam would spend a second on importing the compiler.
 
 from qgraph.distributed import ALONE, Shard
 from qgraph.evidence.calibrator import Calibrator
 from qgraph.evidence.terms import Gain, Term
 from qgraph.training.examples import Examples
 
-_BATCH = 512  # rows
+_BATCH_ROWS = 512
 _STEPS = 900
 _RATE = 0.03
 _ADAM: Any = {"beta1": 0.9, "beta2": 0.99, "eps": 1e-8, "weight_decay": 0, "fused": True}
 _ADAM |= {"amsgrad": False, "maximize": False}
-_PRIOR = 2.0  # the weight of the squared change in a shared weight, in held-out facts
-_DECAY = 5.0  # the same for the relations' own weights
-_SURE, _EXCESS = 6, 0.02  # the log-odds beyond which an edge has a cost, and its weight
-_UNLEVELLED = 0.3  # the share of the log-odds that keeps sure edges in order at the ceiling
+_PRIOR = 2.0  # The squared change in a shared weight counts as so many held-out facts.
+_DECAY = 5.0  # The squared change in a relation's own weight counts as so many.
+_SURE, _EXCESS = 6, 0.02  # Log-odds beyond the first have a cost, which the second scales.
+_UNLEVELLED = 0.3  # This share of the log-odds keeps sure edges in order at the ceiling.
 _MOST_UNSEEN = 1.5  # With more, the one ceiling would flatten even the rules that never fail.
 
 
@@ -39,7 +39,7 @@ def initialise(calibrator: Calibrator) -> Calibrator:
             term.rising.data.copy_(0.3 * torch.rand(term.rising.shape, generator=generator))
             term.last.data.fill_(0.1)
             term.bias.data.sub_(1)
-            term.first.data[:, -1] = 0  # the score, which a first fit does not have
+            term.first.data[:, -1] = 0  # This input is the score, which a first fit does not have.
     context = calibrator.tail_term.last.data[1]
     context.copy_(0.2 * torch.randn(context.shape, generator=generator))
     for name, term in calibrator.pair_terms.items():
@@ -92,7 +92,7 @@ def optimise(
     most: int = _STEPS,
     shard: Shard = ALONE,
     firmness: float = 1,
-    batch: int = _BATCH,
+    batch: int = _BATCH_ROWS,
 ) -> None:
     """Adam, with a Gaussian prior that keeps a weight near its start unless many facts move it.
 

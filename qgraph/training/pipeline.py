@@ -77,7 +77,8 @@ def train(
         choose("message function", name, MESSAGES)
     _check(sources)
     asked, device, start = Settings(**settings), resolve_device(device), time.perf_counter()
-    if not len((kg := KnowledgeGraph.load(kg)).train) and kg.values:  # nothing else to learn from
+    kg = KnowledgeGraph.load(kg)
+    if not len(kg.train) and kg.values:  # There is nothing but literals to learn from.
         kg = with_literals_embedded(kg)
     kg = with_validation(kg, asked.seed)
     index = kg.index()

@@ -30,11 +30,11 @@ from qgraph.training.settings import Settings
 
 log = logging.getLogger(__name__)
 
-_NOISE = 0.995  # a later epoch within this share of the best MRR is kept
-_AVERAGED = 0.1  # the share of all steps over which the weights are averaged
-_SNAPSHOTS = 160  # of the weights, for that average
-_SLOW_WRITE, _MOST_LOST = 0.25, 120  # seconds
-_WRITING = 0.01  # the share of the time that slow checkpoints are to take
+_NOISE = 0.995  # A later epoch is kept if it reaches this share of the best MRR.
+_AVERAGED = 0.1  # The weights are averaged over this share of all steps.
+_SNAPSHOTS = 160  # The average takes in the weights about so many times in a run.
+_SLOW_WRITE_SECONDS, _MOST_LOST_SECONDS = 0.25, 120
+_WRITING = 0.01  # Slow checkpoints are to take this share of the time.
 _TABLES = "entities", "relations"
 _PLANNED = "epochs", "negatives", "n3", "relation_loss"
 
@@ -104,7 +104,8 @@ class Trainer:
             generator = torch.Generator().manual_seed(settings.seed)
             plan = [getattr(settings, name) for name in _PLANNED]
             state = {"plan": torch.tensor(plan, dtype=torch.float64)}
-            state["progress"] = torch.zeros(3, dtype=torch.float64)  # epochs, best MRR, its epoch
+            # The progress is the epochs done, the best MRR, and the epoch that was kept.
+            state["progress"] = torch.zeros(3, dtype=torch.float64)
             for name, size in zip(_TABLES, (index.num_entities, index.num_relations), strict=True):
                 state[name] = torch.randn(size, settings.dim, generator=generator).mul_(1e-3)
                 for part in ("squares", "mean", "kept"):
@@ -119,23 +120,21 @@ class Trainer:
         return LinkPredictor(scorer, *(self.state[name + suffix] for name in _TABLES))
 
     def step(self, batch: Batch, rate: float) -> None:
-        vectors, for_entities, for_relations = gradients(
-            self.predictor, batch, self.settings, self.shard
-        )
-        squares = take(self.state["entities.squares"], batch.candidates)
+        state, settings, shard = self.state, self.settings, self.shard
+        vectors, for_entities, for_relations = gradients(self.predictor, batch, settings, shard)
+        squares = take(state["entities.squares"], batch.candidates)
         adagrad(vectors, squares, for_entities, rate)
-        if not isinstance(batch.candidates, slice):  # a slice was changed in place
-            self.state["entities"].index_put_((batch.candidates,), vectors)
-            self.state["entities.squares"].index_put_((batch.candidates,), squares)
-        adagrad(self.state["relations"], self.state["relations.squares"], for_relations, rate)
+        if not isinstance(batch.candidates, slice):  # A slice has been changed in place.
+            state["entities"].index_put_((batch.candidates,), vectors)
+            state["entities.squares"].index_put_((batch.candidates,), squares)
+        adagrad(state["relations"], state["relations.squares"], for_relations, rate)
 
     def _epoch(self, done: int, bar: tqdm, deadline: float | None) -> bool:
         """Run the epoch after ``done`` others. Gives whether the ``deadline`` has come."""
         steps, state = len(self.batches), self.state
         total, last = steps * self.epochs, done * steps
-        for step, batch in enumerate(
-            self.batches.epoch(self.settings.seed + 7919 * (done + 1)), last + 1
-        ):
+        batches = self.batches.epoch(self.settings.seed + 7919 * (done + 1))
+        for step, batch in enumerate(batches, last + 1):
             self.step(batch, self.settings.learning_rate * max(1 - (step - 1) / total, 0.5))
             bar.update()
             if step - last < total / _SNAPSHOTS and step % steps:
@@ -157,9 +156,8 @@ class Trainer:
         """
         state, steps, mean, late = self.state, len(self.batches), self._tables(".mean"), False
         done, best, best_epoch = state["progress"].tolist()
-        with progress_bar(
-            "training", steps * self.epochs, "step", progress, int(done) * steps
-        ) as bar:
+        bar = progress_bar("training", steps * self.epochs, "step", progress, int(done) * steps)
+        with bar:
             while done < self.epochs and done - best_epoch < self.settings.patience and not late:
                 with _tensor_cores():
                     late = self._epoch(int(done), bar, deadline)
@@ -176,13 +174,11 @@ class Trainer:
                         state[f"{name}.kept"].copy_(state[f"{name}.mean"])
                 state["progress"] = torch.tensor([done, best, best_epoch], dtype=torch.float64)
                 self._save()
-        kept, outcome = (
-            self._tables(".kept"),
-            {"epochs_run": int(done), "epoch_kept": int(best_epoch)},
-        )
+        kept = self._tables(".kept")
+        outcome: dict[str, float] = {"epochs_run": int(done), "epoch_kept": int(best_epoch)}
         if self.validate:
-            return kept, outcome | {"validation_mrr": self.validate(partial(predict, kept))}
-        return kept, dict(outcome)
+            outcome["validation_mrr"] = self.validate(partial(predict, kept))
+        return kept, outcome
 
     def _save(self) -> None:
         """Write the checkpoint, unless the last one was slow to write and is still recent."""
@@ -193,5 +189,5 @@ class Trainer:
             self.shard.synchronise(self.state[name])
         if distributed.rank() == 0:
             write_tensors(self.checkpoint, self.state)
-        if (seconds := time.perf_counter() - start) > _SLOW_WRITE:
-            self.due = start + min(seconds / _WRITING, _MOST_LOST)
+        if (seconds := time.perf_counter() - start) > _SLOW_WRITE_SECONDS:
+            self.due = start + min(seconds / _WRITING, _MOST_LOST_SECONDS)

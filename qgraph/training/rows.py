@@ -10,8 +10,8 @@ from torch import Tensor
 from qgraph.evidence.source import Given, Source
 from qgraph.tensors import Draws, find, look_up
 
-_LEAST_ROWS = 512  # of each kind without a held-out fact, unless the graph is tiny
-_OFFERED = 8  # rows that are looked at for each that is wanted
+_LEAST_ROWS = 512  # Each kind of row without a held-out fact has so many, unless the graph is tiny.
+_OFFERED = 8  # So many rows are looked at for each that is wanted.
 _PIECE = 2**14
 
 
@@ -65,10 +65,8 @@ def _within_reach(given: Given, count: int, draws: Draws) -> Tensor:
     """Rows whose head has a role that comes with their relation. Only there can a rule fire."""
     index, (keys, shared) = given.facts.index, given.facts.shared_roles
     chosen = keys[draws.weighted(shared.long(), count)]
-    relations, (start, size) = (
-        chosen // index.num_relations,
-        index.pairs_of(chosen % index.num_relations),
-    )
+    relations = chosen // index.num_relations
+    start, size = index.pairs_of(chosen % index.num_relations)
     heads = index.pairs[start + draws.below(size)] % index.num_entities
     return relations * index.num_entities + heads
 

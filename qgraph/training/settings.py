@@ -17,7 +17,7 @@ MAX_PARAMETERS = 2**35
 class _Effort(NamedTuple):
     """The most that a default run takes on."""
 
-    full_softmax: int  # entities
+    softmax_entities: int  # A graph with more entities gets sampled negatives.
     batch_size: int
     steps: int
     epochs: int
@@ -75,18 +75,15 @@ class Settings:
             raise QGraphError(f"dim {self.dim} needs more than {MAX_PARAMETERS:,} parameters")
         most = _EFFORTS.get(device.type, _EFFORTS["cpu"])
         batch_size = self.batch_size or min(max(rows // 32, 32), most.batch_size)
-        defaults: dict[str, float] = {
-            "batch_size": batch_size,
-            "negatives": 0 if entities <= most.full_softmax else min(1000 + entities // 20, 4000),
-        }
-        if _linked_share(kg, index) > 0.6:  # most facts restate a linked pair, so memorising pays
-            steps, losses = 2 * most.steps, {"n3": 0.01, "relation_loss": 0.0}
-        elif is_dense(kg):  # predicting the relation takes room, which is there
-            steps, losses = most.steps, {"n3": 0.05, "relation_loss": max(self.dim / 1000, 0.25)}
-        else:
-            steps, losses = most.steps, {"n3": 0.05, "relation_loss": 0.25}
+        negatives = 0 if entities <= most.softmax_entities else min(1000 + entities // 20, 4000)
+        steps, n3, relation_loss = most.steps, 0.05, 0.25
+        if _linked_share(kg, index) > 0.6:  # Most facts restate a linked pair, so memorising pays.
+            steps, n3, relation_loss = 2 * most.steps, 0.01, 0.0
+        elif is_dense(kg):  # Predicting the relation takes room, so its weight grows with dim.
+            relation_loss = max(self.dim / 1000, 0.25)
         epochs = min(max(steps * batch_size // rows, 4), most.epochs)
-        defaults |= losses | {"epochs": epochs}
+        sizes = {"batch_size": batch_size, "negatives": negatives, "epochs": epochs}
+        defaults = sizes | {"n3": n3, "relation_loss": relation_loss}
         return replace(self, **{k: v for k, v in defaults.items() if getattr(self, k) is None})  # type: ignore[arg-type]
 
 
@@ -95,7 +92,8 @@ def is_dense(kg: KnowledgeGraph) -> bool:
 
 
 def _linked_share(kg: KnowledgeGraph, index: FactIndex) -> float:
+    """The share of the validation facts whose two ends a training fact links already."""
     held = kg.valid[:, 0] * index.num_entities + kg.valid[:, 2]
-    near = torch.isin(index.heads, kg.valid[:, 0], assume_unique=False)
+    near = torch.isin(index.heads, kg.valid[:, 0])
     linked = torch.isin(held, index.heads[near] * index.num_entities + index.tails[near])
     return float(linked.sum()) / max(len(held), 1)

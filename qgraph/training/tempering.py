@@ -12,9 +12,9 @@ from qgraph.nn.predictor import LinkPredictor
 from qgraph.nn.scorers.base import DistanceScorer
 from qgraph.tensors import Draws
 
-_ROWS, _SCORES = 512, 2**23  # the most that are compared, on each side
-_FEWEST, _DOUBT = 32, 50  # rows: fewer say nothing, and so many are believed by half
-_LEAST = 0.85  # of the factor
+_ROWS, _SCORES = 512, 2**23  # At most so many are compared on each side.
+_FEWEST, _DOUBT = 32, 50  # Fewer rows than the first say nothing, and the second are half believed.
+_LEAST = 0.85  # A vector keeps at least this share of its length.
 
 
 def temper(predictor: LinkPredictor, index: FactIndex, solved: Tensor, seed: int) -> None:

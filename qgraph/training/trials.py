@@ -12,8 +12,8 @@ from qgraph.training.settings import Settings, is_dense
 log = logging.getLogger(__name__)
 
 _DIM = 128
-_LEAST_FACTS = 200  # with fewer validation facts, trials would choose by chance
-_GAIN = 1.005  # by which a trial must beat the best MRR so far
+_LEAST_FACTS = 200  # With fewer validation facts, trials would choose by chance.
+_GAIN = 1.005  # A trial must beat the best MRR so far by this factor.
 
 Moves = dict[str, tuple[float, ...]]
 """For some settings, the factors to try."""

@@ -42,12 +42,8 @@ def update(snapshot: Snapshot, add: Any, remove: Any, options: dict[str, Any]) -
 
 def _notes(snapshot: Snapshot, counts: dict[str, int]) -> dict[str, Any]:
     """The settings that tell of this update and of all since training, with their warnings."""
-    fresh = {
-        "facts": len(snapshot.graph.train) + len(snapshot.graph.valid),
-        "added": 0,
-        "removed": 0,
-    }
-    since = snapshot.settings.get("since_training", fresh)
+    facts = len(snapshot.graph.train) + len(snapshot.graph.valid)
+    since = snapshot.settings.get("since_training", {"facts": facts, "added": 0, "removed": 0})
     since = since | {key: since[key] + counts[key] for key in ("added", "removed")}
     changes = since["added"] + since["removed"]
     if counts["not_recorded"]:

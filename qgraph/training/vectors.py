@@ -15,9 +15,9 @@ from qgraph.training.gradients import adagrad, gradients
 from qgraph.training.settings import Settings
 
 _STEPS = 800  # There are fewer epochs where they would take more steps, but at least three.
-_ROWS, _NEGATIVES = 128, 200  # of a step
-_RATE = 0.75  # the learning rate, in units of a typical coordinate
-_FIXED_TAILS = 6  # that stand for all those of a pair
+_ROWS, _NEGATIVES = 128, 200  # Each step takes so many.
+_RATE = 0.75  # The learning rate is this many times a typical coordinate.
+_FIXED_TAILS = 6  # So many tails whose vectors stay fixed stand for all those of a pair.
 
 
 def _examples(
@@ -77,9 +77,8 @@ def solve_vectors(
         extra = torch.searchsorted(others, draws.below(others[-1].expand(sampled)), right=True)
         scale = torch.cat([torch.ones_like(pairs), others[-1] / counts[extra] / max(sampled, 1)])
         rows = torch.cat([pairs, extra])
-        for step, at in enumerate(
-            draws.uniform(len(rows)).argsort().tensor_split(parts), epoch * parts
-        ):
+        order = draws.uniform(len(rows)).argsort()
+        for step, at in enumerate(order.tensor_split(parts), epoch * parts):
             row, tails, weights = _examples(index, some := rows[at], entities, sought, draws)
             heads, ways = index.pairs[some] % width, index.pairs[some] // width
             examples = Rows(heads, ways, heads, row, tails, weights * scale[at[row]])

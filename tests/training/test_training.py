@@ -109,7 +109,7 @@ def test_an_epoch_has_each_fact_once_and_an_unbiased_softmax():
 @pytest.mark.slow
 def test_every_scorer_learns(name):
     model = qgraph.train("countries", scorer=name, dim=32, epochs=8, negatives=200, progress=False)
-    assert model.settings["validation_mrr"] > 0.2  # chance is below 0.01
+    assert model.settings["validation_mrr"] > 0.2  # Chance is below 0.01.
 
 
 def same(first, second):
@@ -146,7 +146,7 @@ def test_an_interrupted_run_resumes_to_the_same_model(tmp_path, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         qgraph.train(kg, out=tmp_path, **options)
     qgraph.train(kg, out=tmp_path, **options)
-    assert len(steps) == 6  # only the broken epoch is done twice
+    assert len(steps) == 6  # Only the broken epoch is done twice.
     assert same(Model.load(tmp_path, "cpu"), whole)
     assert len(list(tmp_path.iterdir())) == 2
 
@@ -236,7 +236,7 @@ def test_a_saved_model_answers_as_before(countries, tmp_path):
     countries.save(tmp_path)
     loaded = Model.load(tmp_path, "cpu")
     assert same(loaded, countries) and loaded.settings == countries.settings
-    countries.to("cpu")  # drops cached rows, whose rounding depends on the batch that made them
+    countries.to("cpu")  # This drops cached rows, whose rounding depends on their batch.
     for method in ("propagate", "var2vec"):
         assert loaded.ask(QUERY, method, explain=True) == countries.ask(QUERY, method, explain=True)
 

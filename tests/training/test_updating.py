@@ -153,7 +153,7 @@ def test_a_folder_gives_its_validation_facts_and_not_its_test_facts(model, tmp_p
     assert "not added: 2 test facts" in caplog.text and newer.settings["update"]["skipped"] == 2
     assert recorded(newer.update(remove=tmp_path)) == recorded(model)
     assert "not removed: 2 test facts" in caplog.text
-    model.update(add=KnowledgeGraph.load(tmp_path))  # which has dropped them already
+    model.update(add=KnowledgeGraph.load(tmp_path))  # Loading has dropped them already.
     assert "not added: 2 valid facts with an entity or relation not in train" in caplog.text
     model.save(tmp_path / "model")
     assert run("update", tmp_path / "model", "--add", tmp_path) == 0
@@ -267,7 +267,7 @@ def test_small_changes_add_up_until_training_would_pay(model):
     for i in range(3):
         model = model.update(add=[(f"n{i}{j}", "r0", "e0") for j in range(3)])
         advice.append(model.settings["update"]["train_again"])
-    assert advice == [False, False, True]  # 9 of 36 facts
+    assert advice == [False, False, True]  # The third brings the changes to 9 of 36 facts.
 
 
 def test_the_command_is_all_or_nothing(model, tmp_path, capsys, monkeypatch):

@@ -168,7 +168,7 @@ class World:
 
     def step(self):
         """The groups that are added, and those that are removed."""
-        removable = range(3, len(self.groups))  # the queries need the names in the first three
+        removable = range(3, len(self.groups))  # The queries need the names in the first three.
         places = self.rng.sample(removable, min(self.rng.randrange(7), len(removable)))
         remove = [self.groups.pop(place) for place in sorted(places, reverse=True)]
         add = []
