@@ -24,16 +24,16 @@ WIDE = "?x : " + " or ".join(
 )
 CHAIN = f"{AWARD}(?a, ?b) and {AWARD}(?b, ?c) and {AWARD}(?c, ?d) and {AWARD}(?d, ?e)"
 COUNT = f"?x : count(?m : {AWARD}(?x, ?y) and {FILM}(?y, ?m)) > 400"
-EVERY: dict[str, Any] = {"top": None, "explain": 100}
+EVERY: dict[str, Any] = {"top": None, "explain": 10}
 
 QUESTIONS: dict[str, tuple[str, dict[str, Any]]] = {
     "propagate, a wide beam": (PATH, {"k": 10_000, "prune": 0}),
     "propagate, a cycle": (CYCLE, {"k": 10_000, "prune": 0}),
-    "propagate, all witnesses": (PATH, EVERY),
+    "propagate, ten witnesses of every answer": (PATH, EVERY),
     "cqd-beam": (PATH, {"method": "cqd-beam", "k": 14_000}),
     "cqd-co": (PATH, {"method": "cqd-co", "steps": 10**7, "tolerance": 0}),
-    "var2vec, all witnesses": (WIDE, {"method": "var2vec", **EVERY}),
-    "exact, all witnesses": (WIDE, {"method": "exact", **EVERY}),
+    "var2vec, ten witnesses of every answer": (WIDE, {"method": "var2vec", **EVERY}),
+    "exact, ten witnesses of every answer": (WIDE, {"method": "exact", **EVERY}),
     "joins, known answers": (f"?a, ?c, ?e : {CHAIN} and {AWARD}(?e, ?a)", {"method": "exact"}),
     "joins, predicted pairs": (
         f"?x, ?z : {AWARD}(?x, ?y) and {FILM}(?y, ?z)",

@@ -1,17 +1,20 @@
 """What stops a query that would run away: one set of budgets, and one deadline."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
 from time import monotonic
 from typing import Any
 
 from qgraph.errors import QueryError
+from qgraph.tensors import no_autograd
 
 TIMEOUT = 30.0
 """Seconds for one query, by default."""
 
+POLL_SECONDS = 0.05
 _QUIET = 4.0  # Progress is shown after so many seconds.
 _ADVICE = "Tie a variable to an entity or a kind, or write 'at least n' with count(…)"
 
@@ -38,6 +41,7 @@ class Budgets:
 
     # The engine over tables of bindings. The last four grow with the option ``k``.
     numpy_bindings: int = 2**19  # So many are joined before DuckDB would have started.
+    watched_bindings: int = 2**20  # One sort of more could overrun the deadline.
     duckdb_gigabytes: int = 4
     narrow_rows: int = 64  # Each atom gets so many.
     narrow_bindings: int = 2**15  # Each table keeps so many.
@@ -72,6 +76,7 @@ class Deadline:
 
     def __exit__(self, *_: object) -> None:
         _DEADLINE.reset(self.token)
+        self.seconds = 0  # Any work that was abandoned stops at its next check.
         if self.bar is not None:
             self.bar.close()
 
@@ -103,3 +108,20 @@ def off_the_clock() -> Iterator[None]:
     yield
     if deadline := _DEADLINE.get():
         deadline.start += monotonic() - start
+
+
+def result_in_time[T](job: Future[T]) -> T:
+    """Wait for another thread's ``job``, while keeping the time and receiving Ctrl-C."""
+    while not wait([job], POLL_SECONDS).done:
+        check_deadline()
+    return job.result()
+
+
+def watched[T](bindings: int, work: Callable[..., T], *arguments: Any) -> T:
+    """``work(*arguments)``. With many ``bindings`` it gets a thread, which can be abandoned."""
+    if bindings <= BUDGETS.watched_bindings:
+        return work(*arguments)
+    pool = ThreadPoolExecutor(1)
+    job = pool.submit(copy_context().run, no_autograd(work), *arguments)
+    pool.shutdown(wait=False)
+    return result_in_time(job)

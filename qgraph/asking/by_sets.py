@@ -24,7 +24,7 @@ from qgraph.joins.plan import Planner
 from qgraph.joins.search import Joiner
 from qgraph.joins.tables import SCORE, WAYS
 from qgraph.kg.inverses import inverted_if
-from qgraph.limits import BUDGETS, TooManyRows
+from qgraph.limits import BUDGETS, TooManyRows, check_deadline
 from qgraph.methods.base import Method, Solution
 from qgraph.nn.logic import Logic
 from qgraph.query.formula import Compare, Exists, Formula, Not, Or, Var, atoms, walk
@@ -173,6 +173,7 @@ class SetFindings(Findings):
         negation_of = dict(zip(_negations(shape.root), negations, strict=True))
 
         def note(proof: Proof, notes: Notes) -> Notes:
+            check_deadline()
             part: Formula | None = None
             if (step := proof.step) and proof.kind == StepKind.NOT:
                 part = negation_of[step.parts[0]]

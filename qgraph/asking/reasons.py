@@ -13,6 +13,7 @@ from qgraph.evidence.reasons import SHOWN, like_edges
 from qgraph.evidence.source import Clue, Fact
 from qgraph.kg.inverses import inverse_of, is_inverse
 from qgraph.kg.vocabulary import Vocabulary
+from qgraph.limits import check_deadline
 from qgraph.methods.base import Method
 from qgraph.nn.predictor import LinkPredictor
 from qgraph.query.text import quote
@@ -115,6 +116,7 @@ def reasons_for(
     ids, found = torch.tensor(sorted(edges, key=lambda e: e[1]), device=method.index.device), {}
     predictor, plain = method.weights.predictor, []
     for fact, clues in zip(map(tuple, ids.tolist()), method.clues(ids), strict=True):
+        check_deadline()
         found[fact] = path_reasons(fact, clues, names)
         plain += [] if clues else [fact]
     alike: list[list[Fact]] = [[] for _ in plain]

@@ -39,6 +39,7 @@ Proofs = dict[int, list[Proof]]
 
 def leaves(proof: Proof, through_not: bool = True) -> Iterator[Proof]:
     """The atoms and inequalities of a proof."""
+    check_deadline()
     if proof.kind == StepKind.EDGE:
         yield proof
     elif through_not or proof.kind != StepKind.NOT:
@@ -107,6 +108,7 @@ class Prover:
         scores = operator(*torch.tensor([(a.score, b.score) for _, a, b in pairs]).view(-1, 2).T)
         found = defaultdict(list)
         for (entity, *proofs), score in zip(pairs, scores.tolist(), strict=True):
+            check_deadline()
             parts = tuple(q for p in proofs for q in (p.parts if p.kind == kind else (p,)))
             found[entity].append(Proof(kind, score, parts))
         return {entity: self._best(proofs) for entity, proofs in found.items()}
@@ -180,6 +182,7 @@ class Prover:
 
 
 def _edge(step: Step, source: int, target: int, score: float) -> Proof:
+    check_deadline()
     return Proof(StepKind.EDGE, score, (), step, {step.node: source, step.target: target})
 
 
@@ -193,6 +196,7 @@ def _at(values: Tensor | Sets, entities: Tensor) -> Tensor:
 
 def restate(step: Step, trace: dict[Step, Tensor], entity: int, bound: dict[int, int]) -> Proof:
     """A vector method's ``trace`` at ``entity``, with ``bound`` standing in for its variables."""
+    check_deadline()
     score = float(trace[step][0, entity])
     if not step.children:
         return Proof(StepKind.EDGE, score, (), step, bound)

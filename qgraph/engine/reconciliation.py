@@ -17,6 +17,7 @@ from qgraph.engine.plan import StepKind
 from qgraph.engine.proofs import Proof, Proofs, leaves
 from qgraph.engine.refinement import Refinement
 from qgraph.kg.inverses import inverted_if
+from qgraph.limits import check_deadline
 
 DECIDING = 3
 """The proofs that decide an answer's score. They are as many however many are to be shown."""
@@ -95,6 +96,7 @@ class Reconciliation:
         operands = [tuple(islice(parts, len(proof.parts))) for proof in proofs]
         scores, alike = [proof.score for proof in proofs], defaultdict(list)
         for place, proof in enumerate(proofs):
+            check_deadline()
             if proof.parts:
                 alike[proof.kind, len(proof.parts)].append(place)
             elif proof.kind == StepKind.EDGE and proof.score < 1:

@@ -22,7 +22,7 @@ from qgraph.kg.edges import among, spread
 from qgraph.kg.inverses import inverse_of, inverted_if
 from qgraph.kg.magnitudes import OPERATORS, holds
 from qgraph.kg.terms import COUNTED, Universe
-from qgraph.limits import BUDGETS, TooManyRows, check_deadline
+from qgraph.limits import BUDGETS, TooManyRows, check_deadline, watched
 from qgraph.nn.logic import Logic
 from qgraph.query.formula import Atom, Compare, Count, Term, Var, terms
 
@@ -60,13 +60,16 @@ class Joiner:
         rows = tables.table({}, 1) if rows is None else rows
         for step in plan:
             check_deadline()
-            rows = getattr(self, step.op.name.lower())(step, rows)
-            if self.witnesses and step.op in (JoinOp.LOOKUP, JoinOp.FILTER, JoinOp.COPY):
-                rows = self.with_witness(step, rows, np.ones(length(rows)))
-            rows = self.without_excluded(rows, step.new)
-            if step.merges:
-                rows = tables.project(rows, step.keep, max(self.witnesses, 1))
+            most = max(length(rows), self.limit if self.predicted else 0)
+            rows = watched(most, self.step, step, rows)
         return rows
+
+    def step(self, step: JoinStep, rows: Table) -> Table:
+        rows = getattr(self, step.op.name.lower())(step, rows)
+        if self.witnesses and step.op in (JoinOp.LOOKUP, JoinOp.FILTER, JoinOp.COPY):
+            rows = self.with_witness(step, rows, np.ones(length(rows)))
+        rows = self.without_excluded(rows, step.new)
+        return tables.project(rows, step.keep, max(self.witnesses, 1)) if step.merges else rows
 
     def inside(self, step: JoinStep) -> Joiner:
         """The search inside a negation or a count, which drops as few rows as it can."""

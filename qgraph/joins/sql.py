@@ -18,10 +18,14 @@ from qgraph.joins import tables
 from qgraph.joins.plan import JoinStep, Plan
 from qgraph.kg.magnitudes import OPERATORS, Magnitude, ValueSpace, holds
 from qgraph.kg.terms import COUNTED, Universe
-from qgraph.limits import BUDGETS, Runaway, TooManyRows, check_deadline
+from qgraph.limits import (
+    BUDGETS,
+    POLL_SECONDS,
+    Runaway,
+    TooManyRows,
+    result_in_time,
+)
 from qgraph.query.formula import Atom, Closure, Compare, Count, Term, Var, terms
-
-_POLL_SECONDS = 0.1
 
 type Arrays = Mapping[str, np.ndarray]
 
@@ -73,16 +77,14 @@ def _execute(query: str, sources: Mapping[str, Arrays]) -> Arrays:
 
         job = pool.submit(work)
         try:
-            while not wait([job], _POLL_SECONDS).done:
-                check_deadline()
-            return job.result()
+            return result_in_time(job)
         except duckdb.OutOfMemoryException:
             most = BUDGETS.duckdb_gigabytes
             raise Runaway(f"the query's joins need more than the limit of {most} GB") from None
         finally:
             while not job.done():  # DuckDB forgets an interrupt that falls between statements.
                 cursor.interrupt()
-                wait([job], _POLL_SECONDS)
+                wait([job], POLL_SECONDS)
 
 
 def run(

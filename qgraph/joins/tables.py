@@ -14,6 +14,7 @@ from collections.abc import Hashable, Iterable, Sequence
 import numpy as np
 
 from qgraph.kg.edges import spread
+from qgraph.limits import watched
 from qgraph.query.formula import Var
 
 Table = dict[Hashable, np.ndarray]
@@ -63,7 +64,7 @@ def group_ids(columns: Iterable[np.ndarray], rows: int) -> tuple[np.ndarray, int
         if span * size >= 2**62:
             keys, span = _dense(keys, span)
         keys, span = column - low if span == 1 else keys * size + (column - low), span * size
-    return _dense(keys, span)
+    return watched(rows, _dense, keys, span)
 
 
 def grouped(rows: Table, by: Iterable[Var]) -> tuple[np.ndarray, int]:
