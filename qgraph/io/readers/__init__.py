@@ -9,16 +9,18 @@ from typing import Any
 from qgraph.errors import DataError
 from qgraph.io import betae, download
 from qgraph.io.readers.assemble import assemble
-from qgraph.io.readers.files import find_labels, find_splits, read_triples
+from qgraph.io.readers.files import find_labels, find_splits, read_file
 from qgraph.io.readers.labels import Labels, own_labels, read_labels, with_labels
 from qgraph.io.readers.objects import read_object
 from qgraph.io.readers.options import Options
-from qgraph.io.readers.pyg import read_pyg
+from qgraph.io.readers.pyg import is_graph, read_pyg
 from qgraph.io.readers.triples import Triples
 from qgraph.kg.graph import KnowledgeGraph
 from qgraph.kg.matching import Known
 
 __all__ = ["read", "read_change"]
+
+_Found = KnowledgeGraph | dict[str, Triples]
 
 
 def read(
@@ -41,7 +43,7 @@ def read(
 
 
 def read_change(source: Any, known: Known, labels: Any = None, **options: Any) -> KnowledgeGraph:
-    """The same for facts that are to change a model.
+    """:func:`read` facts that are to change a model.
 
     Its ``known`` names help to tell a header from a fact, and no validation fact is left out.
     """
@@ -65,28 +67,24 @@ def _read(source: Any, labels: Any, options: Options) -> KnowledgeGraph:
     return with_labels(assemble(found, options.learned), own_labels(list(found.values())) + given)
 
 
-def _read_memory(source: Any, options: Options) -> KnowledgeGraph | dict[str, Triples]:
+def _read_memory(source: Any, options: Options) -> _Found:
     kind = f"a {type(source).__name__}"
     options.refuse(kind, "separator", "sheet")
-    if not isinstance(source, KnowledgeGraph) and not hasattr(type(source), "edge_stores"):
+    if not is_graph(source):
         return {"train": read_object(source, options)}
     options.refuse(kind, "columns", "header", "literals")
     return source if isinstance(source, KnowledgeGraph) else read_pyg(source)
 
 
-def _read_path(
-    path: Path, options: Options
-) -> tuple[KnowledgeGraph | dict[str, Triples], list[Labels]]:
+def _read_path(path: Path, options: Options) -> tuple[_Found, list[Labels]]:
     """What a file or folder holds, and the labels in a folder's own files."""
     if not path.is_dir():
-        return {"train": read_triples(path, options)}, []
-    labels = [
-        found
-        for file, kind in find_labels(path)
-        for found in read_labels(file, options.encoding, kind)
-    ]
+        return {"train": read_file(path, options)}, []
+    labels: list[Labels] = []
+    for file, kind in find_labels(path):
+        labels += read_labels(file, options.encoding, kind)
     if betae.is_betae(path):
         options.refuse(f"the benchmark {path}", "columns", "header", "separator", "sheet")
         return betae.read_graph(path), labels
     files = find_splits(path)
-    return {split: read_triples(file, options, split) for split, file in files.items()}, labels
+    return {split: read_file(file, options, split) for split, file in files.items()}, labels

@@ -26,9 +26,7 @@ def assemble(splits: Mapping[str, Triples], learned: Sequence[str] = ("train",))
     skipped = sum((triples.skipped for triples in splits.values()), Counter[str]())
     train, naming = splits["train"], [splits[split] for split in learned if split in splits]
     if not any(len(triples) or triples.values for triples in naming):
-        found = "".join(
-            f"; skipped {what}: {count:,}" for what, count in train.skipped.items() if count
-        )
+        found = "".join(f"; skipped {what}: {n:,}" for what, n in train.skipped.items() if n)
         raise DataError(f"there are no facts in {train.origin}{found}")
     entities = _sorted([column.names for triples in naming for column in triples.columns[::2]])
     relations = _sorted([triples.columns[1].names for triples in naming])

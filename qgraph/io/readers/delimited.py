@@ -2,6 +2,7 @@
 
 import io
 from collections import Counter
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
@@ -12,20 +13,16 @@ from qgraph.errors import DataError
 from qgraph.io.readers.content import lines
 from qgraph.io.readers.gather import gather
 from qgraph.io.readers.headers import FactColumns
-from qgraph.io.readers.layout import Layout, find_layout, is_comment
-from qgraph.io.readers.options import Options
+from qgraph.io.readers.layout import Dialect, Layout, is_comment
 from qgraph.io.readers.plausible import check_first_row, check_plausible
 from qgraph.io.readers.triples import TEXT, Triples, show
 
 _BLOCK = 2**24
 
 
-def read_delimited(
-    content: bytes, path: Path, wanted: FactColumns, options: Options, validate: bool
-) -> Triples:
-    """The ``wanted`` columns of UTF-8 text. With ``validate``, they must look like a graph."""
+def read_delimited(content: bytes, layout: Layout, path: Path, wanted: FactColumns) -> Triples:
+    """The ``wanted`` columns of the ``content`` and ``layout`` that ``find_layout`` gave."""
     origin = str(path)
-    content, layout = find_layout(content, origin, wanted, options)
     if not layout.body:
         return Triples.of_rows(origin, [], range(wanted.count))
     # In Cytoscape's format a line is a head, a relation and any number of tails.
@@ -44,24 +41,22 @@ def read_delimited(
         used = {i for i, cell in enumerate(first) if cell or (i in used and len(used) <= 3)}
     where = f"{path}, line {line}"
     if wanted == FactColumns() and _is_openke(layout, path, where):
-        wanted, validate = FactColumns((0, 2, 1)), False
+        wanted = FactColumns((0, 2, 1))
 
     def peek(at: int) -> list[str]:
         return [cells[at] for _, cells in regular if at < len(cells)]
 
     roles = wanted.roles(first, bool(layout.header), sorted(used), peek, where)
-    positions = roles.positions
+    positions, header = roles.positions, first if layout.header else None
     width = max(width, max(positions) + 1)
-    odd = _OddRows(layout, origin, wanted, positions, max(*used, *positions) + 1, sif)
+    odd = _OddRows(layout.dialect, origin, wanted, positions, max(*used, *positions) + 1, sif)
     columns = dict(zip(positions, _parse(content, layout, width, odd), strict=True))
-    triples = gather(origin, first if layout.header else None, roles, columns.__getitem__)
+    triples = gather(origin, header, roles, columns.__getitem__)
     triples.skipped.update(odd.skipped, **{"lines above the table": len(layout.above)})
     start = f"{path}, line {regular[0][0]}"
-    if validate:
-        check_plausible(
-            triples, bool(layout.header) and wanted.is_header(first), start, wanted.known
-        )
-    if wanted.learned and not layout.header and options.header is None:
+    if wanted.validate:
+        check_plausible(triples, header, wanted, start)
+    if wanted.learned and not layout.header and wanted.header is None:
         check_first_row(triples, start, wanted.known)
     return triples
 
@@ -80,33 +75,28 @@ def _is_openke(layout: Layout, path: Path, where: str) -> bool:
     return True
 
 
+@dataclass
 class _OddRows:
     """Arrow's handler of rows with an unusual number of cells. It keeps those that are clear."""
 
-    def __init__(
-        self,
-        layout: Layout,
-        origin: str,
-        wanted: FactColumns,
-        positions: list[int],
-        width: int,
-        sif: bool,
-    ) -> None:
-        self.dialect, self.origin, self.wanted = layout.dialect, origin, wanted
-        self.positions, self.width, self.sif = positions, width, sif
-        self.kept: list[list[str]] = []
-        self.skipped: Counter[str] = Counter()
-        self.refused: list[str] | None = None
+    dialect: Dialect
+    origin: str
+    wanted: FactColumns
+    positions: list[int]
+    width: int
+    sif: bool
+    kept: list[list[str]] = field(default_factory=list)
+    skipped: Counter[str] = field(default_factory=Counter)
+    refused: list[str] | None = None
 
     def __call__(self, row: csv.InvalidRow) -> str:
         try:
             rows = list(self.dialect.rows(io.StringIO(row.text, newline=""), self.origin))
-        except DataError:  # Arrow would swallow it; the search for the row's line raises it again
+        except DataError:  # Arrow would swallow it. The search for the row's line raises it again.
             return "error"
+        last_needed = max(self.positions[: self.wanted.count])
         for _, cells in rows:
-            if len(cells) > max(self.positions[: self.wanted.count]) and not any(
-                cells[self.width :]
-            ):
+            if len(cells) > last_needed and not any(cells[self.width :]):
                 self.kept.append([cells[i] if i < len(cells) else "" for i in self.positions])
             elif is_comment(cells):
                 self.skipped["comment lines"] += 1
@@ -142,7 +132,7 @@ def _parse(content: bytes, layout: Layout, width: int, odd: _OddRows) -> list[pa
     names = [str(i) for i in range(width)]
     chosen = [names[i] for i in odd.positions]
     quoted = layout.dialect.quoted and b'"' in content
-    if not content.endswith((b"\n", b"\r")):  # Arrow finds no row in one unfinished line
+    if not content.endswith((b"\n", b"\r")):  # Arrow finds no row in one unfinished line.
         content += b"\n"
     try:
         table = csv.read_csv(

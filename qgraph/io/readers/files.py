@@ -1,7 +1,6 @@
 """Which files of a folder matter, and which reader each file needs."""
 
 import re
-from dataclasses import replace
 from pathlib import Path
 
 from qgraph.errors import DataError
@@ -22,63 +21,52 @@ _SPLIT_STEMS = {
 _OPENKE_STEMS = {split: (f"{split}2id",) for split in _SPLIT_STEMS}
 _PARQUET = (".parquet", ".pq")
 _JSON = (".json", ".jsonl", ".ndjson", ".jsonld")
-# In a folder the suffix matters: train.py and train.log are not splits. A train.json beside a
-# train.tsv is seldom the graph, so the second group serves only where the first finds nothing.
+# In a folder the suffix matters: train.py and train.log are not splits.
+# The second group is a fallback, since a train.json beside a train.tsv is seldom the graph.
 _SUFFIXES = (
     ("", ".csv", ".tsv", ".tab", ".txt", ".sif", ".dat", *_PARQUET, *rdf.SYNTAXES),
     (*_JSON, ".xlsx", ".graphml", ".rdf", ".owl", ".xml"),
 )
 
 
-def read_triples(path: Path, options: Options, split: str = "train") -> Triples:
-    """The facts of one file. Only a training split is large enough to be validated."""
-    validate = split == "train" and not options.columns
-    return read_file(path, options.wanted(split), options, split, validate)
-
-
-def read_file(
-    path: Path, wanted: FactColumns, options: Options, split: str, validate: bool
-) -> Triples:
-    """The ``wanted`` columns of any file. With ``validate`` they must look like facts."""
+def read_file(path: Path, options: Options, split: str = "train") -> Triples:
+    """The facts of a ``split`` in a file of any format, or a table of labels for ``"labels"``."""
+    wanted = LabelColumns() if split == "labels" else options.wanted(split)
     content, suffix = read_bytes(path), _unpacked_name(path).suffix
     if sheets.is_workbook(content):
         content, others = sheets.read_sheet(content, path, wanted, options.sheet)
-        triples = _read_table(content, path, wanted, replace(options, separator=","), validate)
+        triples = _read_table(content, path, wanted, ",")
         triples.skipped["other sheets"] = others
         return triples
     options.refuse(f"{path}, which is not an xlsx workbook", "sheet")
     if suffix in _PARQUET or content.startswith(b"PAR1\x15"):
-        return read_parquet(content, str(path), wanted, validate)
+        return read_parquet(content, str(path), wanted)
     content = as_text(content, path, options.encoding)
     if options.separator:
-        return _read_table(content, path, wanted, options, validate)
+        return _read_table(content, path, wanted, options.separator)
     if markup.XML.match(content):
         content, kind = markup.plain_xml(content, path)
         if kind == "graphml":
-            return markup.read_graphml(
-                content, path, FactColumns(wanted.chosen, reviewed=wanted.reviewed)
-            )
+            return markup.read_graphml(content, path, wanted)
         syntax = "RDF_XML"
     elif records.is_json(content, suffix in _JSON):
         document = records.parse_json(content, str(path))
         if suffix != ".jsonld" and not rdf.is_json_ld(document):
-            return records.read_document(document, str(path), wanted, options.header, validate)
+            return records.read_document(document, str(path), wanted)
         syntax = "JSON_LD"
     elif not (syntax := rdf.find_syntax(content, suffix) or ""):
-        return _read_table(content, path, wanted, options, validate)
+        return _read_table(content, path, wanted, None)
     options.refuse(f"{path}, which is RDF", "columns")
     return rdf.read_rdf(content, path, syntax, options.literals, split)
 
 
-def _read_table(
-    content: bytes, path: Path, wanted: FactColumns, options: Options, validate: bool
-) -> Triples:
+def _read_table(content: bytes, path: Path, wanted: FactColumns, separator: str | None) -> Triples:
+    regular, layout = find_layout(content, str(path), wanted, separator)
     if not isinstance(wanted, LabelColumns):
-        return read_delimited(content, path, wanted, options, validate)
-    layout = find_layout(content, str(path), wanted, options)[1]
+        return read_delimited(regular, layout, path, wanted)
     if layout.dialect.separator == " " and not (layout.header and len(layout.header[1]) > 2):
         return _read_spaced_labels(content, path, layout.body[0][0] if layout.body else 1)
-    table = read_delimited(content, path, wanted, options, validate)
+    table = read_delimited(regular, layout, path, wanted)
     table.reversed_columns = [] if layout.header else table.columns[::-1]
     return table
 
@@ -125,14 +113,9 @@ def find_labels(folder: Path) -> list[tuple[Path, str | None]]:
 
 
 def _find(folder: Path, stems: tuple[str, ...]) -> Path | None:
+    named = [file for file in sorted(folder.iterdir()) if _unpacked_name(file).stem in stems]
     for suffixes in _SUFFIXES:
-        files = [
-            file
-            for file in sorted(folder.iterdir())
-            if (name := _unpacked_name(file)).stem in stems
-            and name.suffix in suffixes
-            and not file.is_dir()
-        ]
+        files = [f for f in named if _unpacked_name(f).suffix in suffixes and not f.is_dir()]
         if len(files) > 1:
             names = " and ".join(file.name for file in files)
             raise DataError(f"the folder {folder} has {names}: keep only one of them there")

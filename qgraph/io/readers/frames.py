@@ -1,6 +1,6 @@
 """Tables whose columns come named and typed: Parquet files and DataFrames."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Any
 
@@ -13,16 +13,11 @@ from qgraph.io.readers.gather import gather
 from qgraph.io.readers.headers import FactColumns
 from qgraph.io.readers.layout import SAMPLE_ROWS
 from qgraph.io.readers.plausible import check_plausible
-from qgraph.io.readers.triples import Column, Triples
+from qgraph.io.readers.triples import Column, Fetch, Triples
 
 
 def read_frame(
-    origin: str,
-    header: Sequence[str],
-    column: Callable[[int], Any],
-    wanted: FactColumns,
-    validate: bool,
-    named: bool = True,
+    origin: str, header: Sequence[str], column: Fetch, wanted: FactColumns, named: bool = True
 ) -> Triples:
     """Fetch only the ``wanted`` columns, each by calling ``column`` with its position.
 
@@ -34,20 +29,18 @@ def read_frame(
     def peek(at: int) -> list[str]:
         try:
             return Column.of(column(at)[:SAMPLE_ROWS], origin).cells()
-        except DataError:  # a nested column matters only if it is chosen
+        except DataError:  # A nested column matters only if it is chosen.
             return []
 
     filled = [i for i, name in enumerate(header) if not name.startswith("__index_level_")]
     roles = wanted.roles(header, named, filled, peek, origin)
     triples = gather(origin, header if named else None, roles, column)
-    if validate:
-        check_plausible(
-            triples, named and wanted.is_header(header), f"{origin}, row 1", wanted.known
-        )
+    if wanted.validate:
+        check_plausible(triples, header if named else None, wanted, f"{origin}, row 1")
     return triples
 
 
-def read_parquet(content: bytes, origin: str, wanted: FactColumns, validate: bool) -> Triples:
+def read_parquet(content: bytes, origin: str, wanted: FactColumns) -> Triples:
     """Names stay in the file's dictionaries, so a long one repeated often is held once."""
     try:
         plain = parquet.ParquetFile(pa.BufferReader(content))
@@ -66,20 +59,20 @@ def read_parquet(content: bytes, origin: str, wanted: FactColumns, validate: boo
                 raise pa.ArrowInvalid(f"the column {name!r} has the wrong number of rows")
             return table.column(name)
 
-        return read_frame(origin, header, column, wanted, validate)
+        return read_frame(origin, header, column, wanted)
     except (pa.ArrowException, OSError, UnicodeError, KeyError) as error:
         raise DataError(f"{origin} is a truncated or damaged Parquet file: {error}") from error
 
 
 def read_pandas(frame: Any, wanted: FactColumns) -> Triples:
-    """Through the frame's own methods, so that pandas need not be imported."""
+    """Read a DataFrame through its own methods, so that pandas need not be imported."""
 
     def column(position: int) -> Iterable[Any]:
         cells = frame.iloc[:, position]
         try:
             return pa.array(cells, from_pandas=True)
-        except pa.ArrowException, UnicodeError, OverflowError:  # cells of mixed types
+        except pa.ArrowException, UnicodeError, OverflowError:  # The cells have mixed types.
             return list(cells.astype(object).where(cells.notna(), None))
 
     header = [str(name) for name in frame.columns]
-    return read_frame("the DataFrame", header, column, wanted, not wanted.chosen)
+    return read_frame("the DataFrame", header, column, wanted)

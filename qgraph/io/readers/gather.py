@@ -1,8 +1,7 @@
 """From a table's columns to facts: false and rejected rows left out, its own labels kept."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -10,13 +9,11 @@ from qgraph.errors import DataError
 from qgraph.io.readers.headers import ColumnRoles, is_numbering
 from qgraph.io.readers.reviews import REJECTED_ROWS, UNDECIDED_ROWS, read_decisions
 from qgraph.io.readers.spellings import NO, YES, spell
-from qgraph.io.readers.triples import Column, Triples, show
+from qgraph.io.readers.triples import Column, Fetch, Triples, show
 from qgraph.kg.values import KIND
 
 
-def gather(
-    origin: str, header: Sequence[str] | None, roles: ColumnRoles, cells: Callable[[int], Any]
-) -> Triples:
+def gather(origin: str, header: Sequence[str] | None, roles: ColumnRoles, cells: Fetch) -> Triples:
     """The rows of a table, where ``cells`` gives the column at a position."""
     columns = {i: Column.of(cells(i), origin) for i in roles.positions}
     triples = Triples(origin, [], headings=roles.main)
@@ -43,7 +40,7 @@ def gather(
         for name, cell in zip(columns[i].cells(), columns[at].cells(), strict=True):
             kinds = filter(None, map(str.strip, re.split("[;|]", cell)))
             triples.values += [(name, KIND, kind, "", "") for kind in kinds]
-    if len(set(roles.main)) == 1:  # a table of kinds gives no labels
+    if len(set(roles.main)) == 1:  # A table of kinds gives no labels.
         triples.drop(np.ones(len(triples), bool))
     if roles.direction is not None:
         both = columns[roles.direction].matches("undirected|mutual")
@@ -70,10 +67,10 @@ def _false_rows(column: Column, denies: bool, name: str | None, origin: str) -> 
     yes, no = column.matches(YES), column.matches(NO)
     odd = ~(yes | no | column.equals(""))
     if not odd.any():
-        only_zeros = name is None and column.equals("0").all()  # as likely a time as a verdict
-        return yes if denies else no & (not only_zeros)
+        may_be_times = name is None and column.equals("0").all()
+        return yes if denies else no & (not may_be_times)
     others = column.take(odd).names
-    numbers = column.matches(r"-?[\d.]+")[odd].all()  # classes or scores
+    numbers = column.matches(r"-?[\d.]+")[odd].all()  # Numbers are classes or scores.
     if denies or (name is not None and odd.mean() < 0.5 and not numbers):
         raise DataError(
             f"{origin}: the column {name!r} says which rows are false, but it holds "

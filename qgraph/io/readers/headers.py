@@ -1,14 +1,14 @@
 """Which row is a header, and which of its columns hold what."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from qgraph.errors import DataError
 from qgraph.io.readers import spellings
 from qgraph.io.readers.reviews import find_decisions
 from qgraph.io.readers.spellings import NO, YES, spell
-from qgraph.io.readers.triples import show
+from qgraph.io.readers.triples import Peek, show
 from qgraph.kg.matching import Known
 
 CHOOSE = "choose the head, relation and tail with the columns option, by name or position from 0"
@@ -16,8 +16,6 @@ SAY_WHETHER = "Say whether it is with the header option: --header or --no-header
 _VERDICTS = f"{YES}|{NO}"
 _DIRECTIONS = "directed|undirected|mutual"
 _COLUMNS_SHOWN = 200
-
-Peek = Callable[[int], list[str]]  # the first cells of the column at a position
 
 
 @dataclass(frozen=True)
@@ -68,7 +66,7 @@ def relation_columns(words: Sequence[str], peek: Peek, own: str = "") -> list[in
         if not (words[i] == "type" and _only(peek(i), _DIRECTIONS))
         and not (words[i] == "label" and _only(peek(i), _VERDICTS))
     }
-    if len(ranks) > 1:  # neither an empty column nor a key of the rows competes
+    if len(ranks) > 1:  # An empty column, or one that identifies the rows, does not compete.
         ranks = {
             i: rank
             for i, rank in ranks.items()
@@ -87,12 +85,16 @@ class FactColumns:
         known: The names of the model that the table is to change, if there is one.
         learned: Whether new names are taken from the table, so that a header would give some.
         reviewed: Whether a column of decisions says which rows to read.
+        header: Whether the first row is a header, if the user or the format has said so.
+        validate: Whether to refuse columns that do not look like a graph.
     """
 
     chosen: Sequence[str | int] | None = None
     known: Known | None = field(default=None, compare=False)
     learned: bool = field(default=False, compare=False)
     reviewed: bool = field(default=True, compare=False)
+    header: bool | None = field(default=None, compare=False)
+    validate: bool = field(default=False, compare=False)
     count = 3
     needs = "a head, a relation and a tail"
 
@@ -100,7 +102,7 @@ class FactColumns:
         """Whether the row can hardly be anything else."""
         if names := [column for column in self.chosen or () if isinstance(column, str)]:
             return all(_position(row, name) is not None for name in names)
-        words = [word for word in spell(row) if len(word) > 1]  # letters make common names
+        words = [word for word in spell(row) if len(word) > 1]  # A letter is often just a name.
         return bool(spellings.relations(words)) and all(spellings.sides(words))
 
     def may_be_header(self, row: Sequence[str]) -> bool:
@@ -124,14 +126,13 @@ class FactColumns:
         if self.known is None or len(row) != self.count:
             return False
         head, relation, tail = row
-        return relation in self.known.relations and any(
-            end in self.known.entities for end in (head, tail)
-        )
+        entities, relations = self.known.entities, self.known.relations
+        return relation in relations and (head in entities or tail in entities)
 
     def roles(
         self, first: Sequence[str], named: bool, filled: Sequence[int], peek: Peek, where: str
     ) -> ColumnRoles:
-        """Given the ``first`` row, which is a header if ``named``, and the columns in use."""
+        """Assign the ``filled`` columns their roles. The ``first`` row is a header if ``named``."""
         named = named and not is_numbering(first)
         words = spell(first) if named else [""] * len(first)
         words += [""] * (max(filled, default=0) + 1 - len(words))
@@ -142,7 +143,7 @@ class FactColumns:
         if not named and len(free) == self.count + 1 and _only(peek(free[-1]), _VERDICTS):
             marks = {free[-1]: False}
         free = [i for i in free if i not in marks]
-        if len(free) > self.count:  # otherwise it is the relation that is called a decision
+        if len(free) > self.count:  # With no column to spare, "decision" heads the relation.
             free = [i for i in free if not spellings.DECISIONS.fullmatch(words[i])]
         main = self._chosen(first, where) if self.chosen else _find(first, words, free, peek, where)
         others = [i for i in range(len(words)) if i not in main]
@@ -164,9 +165,8 @@ class FactColumns:
         for column in self.chosen or ():
             position = _position(first, column) if isinstance(column, str) else column
             if position is None or position >= len(first):
-                raise DataError(
-                    f"{where}: there is no column {column!r} in {_all(first)}: {CHOOSE}"
-                )
+                cause = f"there is no column {column!r} in {_all(first)}"
+                raise DataError(f"{where}: {cause}: {CHOOSE}")
             positions.append(position)
         if len(set(positions)) < self.count:
             raise DataError(f"{where}: the columns option names one column twice")
@@ -200,7 +200,12 @@ def _find(
     own = "predicate" if head.startswith("sub") else "relation" * head.startswith("head")
     relations = relation_columns(words, peek, own)
     if len(pairs) == 1 and not relations:
-        relations = _other_columns(first, words, free, pairs[0], peek, where)
+        relations = _other_columns(words, free, pairs[0], peek)
+        if not relations:
+            raise DataError(
+                f"{where}: no column of {_all(first)} holds a relation, so this looks like an "
+                f"edge list: add a relation column, or {CHOOSE}"
+            )
     readings = [[h, r, t] for h, t in pairs for r in relations]
     if not pairs and len(free) == FactColumns.count:
         heads, tails = spellings.sides(words)
@@ -227,16 +232,11 @@ def _find(
 
 
 def _other_columns(
-    first: Sequence[str],
-    words: list[str],
-    free: list[int],
-    pair: tuple[int, int],
-    peek: Peek,
-    where: str,
+    words: list[str], free: list[int], pair: tuple[int, int], peek: Peek
 ) -> list[int]:
-    """What may be the relation where no column is spelt like one."""
+    """The possible relations where no column is spelt like one. ``source_type`` is about an end."""
     heads, tails = spellings.sides(words)
-    about_ends = tuple(words[i] for i in pair if len(words[i]) > 1)  # such as source_type
+    about_ends = tuple(words[i] for i in pair if len(words[i]) > 1)
     rest = [
         i
         for i in free
@@ -245,11 +245,6 @@ def _other_columns(
         and not spellings.NO_RELATIONS.fullmatch(words[i])
         and not _only(peek(i), _DIRECTIONS)
     ]
-    if not rest:
-        raise DataError(
-            f"{where}: no column of {_all(first)} holds a relation, so this looks like an "
-            f"edge list: add a relation column, or {CHOOSE}"
-        )
     return [i for i in rest if pair[0] < i < pair[1]] or rest
 
 
@@ -261,13 +256,9 @@ def _position(header: Sequence[str], name: str) -> int | None:
 
 
 def _keys(words: list[str]) -> list[int]:
-    return [
-        i
-        for key in spellings.KEYS
-        for ending in ("", "id", "index")
-        for i, word in enumerate(words)
-        if word == key + ending
-    ]
+    """The columns that may hold the names in a table of labels, the likeliest first."""
+    spelt = [key + ending for key in spellings.KEYS for ending in ("", "id", "index")]
+    return [i for key in spelt for i, word in enumerate(words) if word == key]
 
 
 def _name_and_label(words: list[str]) -> list[int]:
@@ -282,7 +273,7 @@ def _described(header: Sequence[str]) -> ColumnRoles | None:
     main = _name_and_label(words)
     spelt = (*spellings.KINDS, "label") if main else spellings.KINDS
     kinds = [i for kind in spelt for i, word in enumerate(words) if word == kind and i not in main]
-    if kinds and not main and (keys := _keys(words)):  # else the first two columns still count
+    if kinds and not main and (keys := _keys(words)):  # The second column may still hold labels.
         main = [0, 1] if keys[0] == 0 and kinds[0] > 1 else [keys[0]] * 2
     if kinds and main:
         return ColumnRoles(main, kinds={main[0]: kinds[0]})
@@ -296,7 +287,7 @@ class LabelColumns(FactColumns):
     needs = "a name and its label"
 
     def is_header(self, row: Sequence[str]) -> bool:
-        return False  # Wikidata, for one, has relations labelled "name" and "title"
+        return False  # Wikidata, for one, has relations labelled "name" and "title".
 
     def may_be_header(self, row: Sequence[str]) -> bool:
         return _described(row) is not None

@@ -40,14 +40,12 @@ class Labels:
 
 
 def read_labels(source: Any, encoding: str | None, kind: str | None = None) -> list[Labels]:
-    """From a mapping, a table or RDF. A name's first label counts."""
+    """Read labels from a mapping, a table or RDF. A name's first label counts."""
     if isinstance(source, str | os.PathLike):
         path = Path(os.path.expanduser(source))
         if not os.path.exists(path):
             raise DataError(f"the labels file {path} does not exist")
-        table = read_file(
-            path, LabelColumns(), Options(encoding=encoding), "labels", validate=False
-        )
+        table = read_file(path, Options(encoding=encoding), "labels")
         if len(table.columns) != LabelColumns.count:
             return [Labels([table.labels], kind, path.name)]
         readings = [labels_of(*table.columns)]
@@ -68,7 +66,7 @@ def own_labels(splits: Sequence[Triples]) -> list[Labels]:
     for triples in reversed(splits):
         entities |= triples.labels
         relations |= triples.relation_labels
-    if entities == relations:  # RDF does not tell them apart
+    if entities == relations:  # RDF does not tell the two kinds apart.
         return [Labels([entities])] if entities else []
     both = zip((entities, relations), KINDS, strict=True)
     return [Labels([found], kind) for found, kind in both if found]

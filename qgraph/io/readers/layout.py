@@ -11,7 +11,6 @@ from qgraph.errors import DataError
 from qgraph.io.readers import limits
 from qgraph.io.readers.content import line_at, lines
 from qgraph.io.readers.headers import SAY_WHETHER, FactColumns, is_numbering
-from qgraph.io.readers.options import Options
 from qgraph.io.readers.triples import show
 
 _SEPARATORS = "\t,;|"
@@ -20,7 +19,7 @@ _SAMPLE_BYTES = 2**20
 _TITLE_ROWS = 30
 _REMARK = re.compile(r"#|%|//|```|sep=.?$")
 
-Row = tuple[int, list[str]]  # the line where a row starts, and its trimmed cells
+Row = tuple[int, list[str]]  # A row has the line where it starts, and its trimmed cells.
 
 
 def is_comment(cells: list[str]) -> bool:
@@ -72,10 +71,10 @@ def _usual_width(rows: list[Row]) -> int:
 
 
 def find_layout(
-    content: bytes, origin: str, wanted: FactColumns, options: Options
+    content: bytes, origin: str, wanted: FactColumns, separator: str | None
 ) -> tuple[bytes, Layout]:
     """The layout of ``content``, and the content made regular enough for Arrow's parser."""
-    separator = options.separator or _find_separator(content, origin, wanted)
+    separator = separator or _find_separator(content, origin, wanted)
     if separator == "\t":
         dialect = Dialect(separator, _is_quoted_tsv(content))
     else:
@@ -90,7 +89,7 @@ def find_layout(
     rows = list(islice(dialect.rows(lines(content), origin), SAMPLE_ROWS))
     for line, cells in rows:
         limits.check(f"columns in {origin}, line {line}", len(cells), limits.COLUMNS)
-    return content, _divide(dialect, rows, origin, wanted, options.header)
+    return content, _divide(dialect, rows, origin, wanted)
 
 
 def _find_separator(content: bytes, origin: str, wanted: FactColumns) -> str:
@@ -154,17 +153,15 @@ def _is_quoted_tsv(content: bytes) -> bool:
     whole_row = re.search(rb'(?<![^\r\n])("[^"\t\r\n]+"\t){2,}"', sample)
     doubled = b'""' in content and re.search(rb'""(?:\w|(?<=\w"")")', content)
     # Excel quotes the cells that hold a comma or a line break: all of them, and no others.
-    as_excel = b'"' in content and re.fullmatch(
-        rb'(?:[^",]++|"[^"\t,\n]*+[,\n][^"\t]*+")*+', content
-    )
-    return bool(whole_row or doubled or as_excel)
+    as_excel = rb'(?:[^",]++|"[^"\t,\n]*+[,\n][^"\t]*+")*+'
+    return bool(whole_row or doubled or (b'"' in content and re.fullmatch(as_excel, content)))
 
 
 def is_header_row(cells: list[str], body: list[list[str]], wanted: FactColumns, where: str) -> bool:
     """Whether ``cells``, which come before all data, head the rows of ``body``."""
     if wanted.is_header(cells):
         return True
-    if is_numbering(cells):  # 0, 1, 2 is also a fact, in a table of ids
+    if is_numbering(cells):  # In a table of ids, the row 0, 1, 2 may be a fact.
         columns = zip(*(row for row in body if len(row) == len(cells)), strict=True)
         return not cells[0] or any(not any(map(str.isdecimal, column)) for column in columns)
     others = {cell for row in body if row != cells for cell in row if cell}
@@ -175,10 +172,8 @@ def is_header_row(cells: list[str], body: list[list[str]], wanted: FactColumns, 
     return True
 
 
-def _divide(
-    dialect: Dialect, rows: list[Row], origin: str, wanted: FactColumns, header: bool | None
-) -> Layout:
-    width = _usual_width(rows)
+def _divide(dialect: Dialect, rows: list[Row], origin: str, wanted: FactColumns) -> Layout:
+    width, header = _usual_width(rows), wanted.header
 
     def is_title(cells: list[str]) -> bool:
         words = sum(map(bool, cells))

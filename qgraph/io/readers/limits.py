@@ -3,7 +3,7 @@
 from qgraph.errors import DataError
 
 FILE_BYTES = 8 * 2**30
-EXPANSION = 200  # real graphs pack to between a fifth and a fiftieth; gzip can reach a thousandth
+EXPANSION = 200  # Real graphs unpack to 5 to 50 times their size, while gzip can reach 1,000.
 EXPANSION_FREE_BYTES = 64 * 2**20
 NAME_BYTES = 100_000
 COLUMNS = 10_000

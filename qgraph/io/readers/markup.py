@@ -25,7 +25,7 @@ def plain_xml(content: bytes, path: Path) -> tuple[bytes, str]:
     from defusedxml import DefusedXmlException, sax
 
     out = io.StringIO()
-    content = re.sub(rb"\A\s*<\?xml\s[^>]*>", b"", content)  # it is UTF-8 by now, whatever it says
+    content = re.sub(rb"\A\s*<\?xml\s[^>]*>", b"", content)  # Its encoding is UTF-8 by now.
     try:
         sax.parseString(content, XMLGenerator(out, "utf-8"), forbid_entities=False)
     except SAXParseException as error:
@@ -40,7 +40,7 @@ def plain_xml(content: bytes, path: Path) -> tuple[bytes, str]:
     root = _ROOT.search(plain)
     if root and root[1] == b"graphml":
         return plain, "graphml"
-    if root and root[1] != b"Ontology" and _RDF in root[2]:  # OWL/XML declares it too
+    if root and root[1] != b"Ontology" and _RDF in root[2]:  # OWL/XML declares RDF too.
         return plain, "rdf"
     raise DataError(f"{path} is XML, but neither RDF/XML nor GraphML: convert it to one of them")
 
@@ -52,8 +52,9 @@ def read_graphml(content: bytes, path: Path, wanted: FactColumns) -> Triples:
     try:
         with warnings.catch_warnings(action="ignore"):
             graph = nx.read_graphml(io.BytesIO(content), force_multigraph=True)
-    except Exception as error:  # on bad input networkx raises nearly anything
+    except Exception as error:  # On bad input networkx raises nearly anything.
         raise DataError(f"{path} is not valid GraphML: {str(error)[:200]!r}") from error
-    # networkx writes a multigraph's keys as edge ids. Other programs' ids are unique.
+    wanted = FactColumns(wanted.chosen, reviewed=wanted.reviewed, validate=not wanted.chosen)
+    # Edge ids repeat only where networkx wrote a multigraph's keys there.
     keys = [key for *_, key in graph.edges(keys=True)]
     return read_networkx(graph, str(path), wanted, keyed=len(set(keys)) < len(keys))

@@ -18,24 +18,24 @@ from qgraph.io.readers.triples import Triples, show
 
 def read_object(source: Any, options: Options) -> Triples:
     """The triples of anything but a path or PyG data."""
-    wanted, validate = options.wanted(), not options.columns
+    wanted = options.wanted()
     if hasattr(source, "is_multigraph"):
         return read_networkx(source, "the networkx graph", wanted)
     if hasattr(source, "iloc") and hasattr(source, "columns"):
         return read_pandas(source, wanted)
-    if hasattr(source, "__arrow_c_stream__") and hasattr(source, "columns"):  # Arrow, Polars
-        table = pa.table(source)
-        return read_frame("the table", table.column_names, table.column, wanted, validate)
+    if hasattr(source, "__arrow_c_stream__") and hasattr(source, "columns"):
+        table = pa.table(source)  # Tables of both Arrow and Polars come this way.
+        return read_frame("the table", table.column_names, table.column, wanted)
     if isinstance(source, Mapping) and source:
         plain = {key: _plain(value) for key, value in source.items()}
-        return read_document(plain, "the mapping", wanted, options.header, validate)
+        return read_document(plain, "the mapping", wanted)
     rows = _plain(source)
     if not isinstance(rows, Iterable) or isinstance(rows, bytes | bytearray):
         raise DataError(
             f"cannot read a graph from a {type(source).__name__}: give a path, triples, "
             "a DataFrame, a networkx graph or PyG data"
         )
-    return read_rows([_plain(row) for row in rows], "the triples", wanted, options.header, validate)
+    return read_rows([_plain(row) for row in rows], "the triples", wanted)
 
 
 def _plain(value: Any) -> Any:
@@ -57,9 +57,9 @@ def read_networkx(graph: Any, origin: str, wanted: FactColumns, keyed: bool = Tr
         edges = list(graph.edges(data=True))
     if not graph.is_directed():
         edges += [(v, u, data) for u, v, data in edges if u != v]
-    defaults = graph.graph.get("edge_default", {})  # GraphML's
+    defaults = graph.graph.get("edge_default", {})  # GraphML can declare such defaults.
     keys = list(dict.fromkeys([*defaults, *(key for *_, data in edges for key in data)]))
-    names, validate = [str(key) for key in keys], not wanted.chosen
+    names = [str(key) for key in keys]
 
     def column(at: int) -> list[Any]:
         if at < 2:
@@ -69,7 +69,7 @@ def read_networkx(graph: Any, origin: str, wanted: FactColumns, keyed: bool = Tr
     def peek(at: int) -> list[str]:
         return ["" if cell is None else str(cell) for cell in column(2 + at)[:SAMPLE_ROWS]]
 
-    if validate:
+    if not wanted.chosen:
         found = relation_columns(spell(names), peek)
         found = found or [i for i, name in enumerate(names) if name == "key"]
         if len(found) != 1:
@@ -79,7 +79,7 @@ def read_networkx(graph: Any, origin: str, wanted: FactColumns, keyed: bool = Tr
                 "columns=('source', its name, 'target')"
             )
         wanted = replace(wanted, chosen=("source", 2 + found[0], "target"))
-    triples = read_frame(origin, ["source", "target", *names], column, wanted, validate)
+    triples = read_frame(origin, ["source", "target", *names], column, wanted)
     triples.skipped["entities without facts"] = sum(not degree for _, degree in graph.degree)
     triples.labels = node_labels(graph.nodes(data=True))
     return triples

@@ -59,8 +59,9 @@ class Options:
         return ("train", "valid") if self.known else ("train",)
 
     def wanted(self, split: str = "train") -> FactColumns:
-        """The columns to look for in the table of ``split``."""
-        return FactColumns(self.columns, self.known, split in self.learned, self.reviewed)
+        """What to look for in the table of ``split``. Only ``train`` is big enough to validate."""
+        learned, validate = split in self.learned, split == "train" and not self.columns
+        return FactColumns(self.columns, self.known, learned, self.reviewed, self.header, validate)
 
     def refuse(self, source: str, *names: str) -> None:
         """Raise if any option in ``names`` is set, since it would do nothing to ``source``."""

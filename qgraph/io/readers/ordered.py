@@ -10,10 +10,10 @@ from torch import Tensor
 from qgraph.errors import DataError
 from qgraph.io import download
 from qgraph.io.readers import read
-from qgraph.io.readers.files import read_triples
+from qgraph.io.readers.files import read_file
 from qgraph.io.readers.objects import read_object
 from qgraph.io.readers.options import Options
-from qgraph.kg.graph import KnowledgeGraph
+from qgraph.io.readers.pyg import is_graph
 from qgraph.kg.vocabulary import Names, Vocabulary
 
 
@@ -21,11 +21,8 @@ def read_in_order(source: Any, names: Vocabulary, **options: Any) -> Tensor:
     """``[rows, 3]``, in the ids of ``names``. A graph or a folder gives its splits in turn."""
     if isinstance(source, Tensor):
         sizes = source.new_tensor([names.num_entities, names.num_relations, names.num_entities])
-        if (
-            source.shape[1:] != (3,)
-            or source.is_floating_point()
-            or ((source < 0) | (source >= sizes)).any()
-        ):
+        well_formed = source.shape[1:] == (3,) and not source.is_floating_point()
+        if not well_formed or ((source < 0) | (source >= sizes)).any():
             raise DataError(
                 "a tensor of facts must be [facts, 3], with the ids of the model's names"
             )
@@ -33,20 +30,16 @@ def read_in_order(source: Any, names: Vocabulary, **options: Any) -> Tensor:
     if isinstance(source, list | tuple) and not source:
         return torch.empty(0, 3, dtype=torch.long)
     path = download.locate(os.fsdecode(source)) if isinstance(source, str | os.PathLike) else None
-    if (
-        isinstance(source, KnowledgeGraph)
-        or hasattr(type(source), "edge_stores")
-        or (path and path.is_dir())
-    ):
+    if is_graph(source) or (path and path.is_dir()):
         kg = read(source, **options)
         heads, relations, tails = kg.facts("test").T
         entities, kinds = kg.vocabulary.entities.names, kg.vocabulary.relations.names
         columns = [(entities, heads), (kinds, relations // 2), (entities, tails)]
     else:
         chosen = Options.of(**{k: v for k, v in options.items() if k != "labels"})
-        chosen = replace(chosen, reviewed=False)  # a row is scored whatever was decided about it
+        chosen = replace(chosen, reviewed=False)  # A row is scored whatever was decided about it.
         try:
-            triples = read_triples(path, chosen) if path else read_object(source, chosen)
+            triples = read_file(path, chosen) if path else read_object(source, chosen)
         except OSError as error:
             raise DataError(f"cannot read {error.filename or 'the data'}: {error}") from error
         for what, count in triples.skipped.items():

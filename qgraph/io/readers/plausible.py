@@ -1,14 +1,14 @@
 """Tells three columns that are not head, relation and tail from three that are."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from qgraph.errors import DataError
-from qgraph.io.readers.headers import CHOOSE, SAY_WHETHER
+from qgraph.io.readers.headers import CHOOSE, SAY_WHETHER, FactColumns
 from qgraph.io.readers.spellings import FOREIGN_RELATIONS, ends, spell
 from qgraph.io.readers.triples import Column, Triples, show
 from qgraph.kg.matching import Known
@@ -17,14 +17,17 @@ _INTEGER = r"^\d+$"
 _FRACTION = r"^[-+]?(\d*[.,]\d+([eE][-+]?\d+)?|\d+[eE]-\d+)$"
 _NUMBER = rf"{_FRACTION}|^[-+]?\d+$"
 _WORDS = r"[^\W\d][^:/]*"
-_MANY = 1000  # relations: few real graphs have more, and those have far more entities still
-_SEVERAL = 20  # relations or rows: below this, counts say nothing
+_MANY = 1000  # Few real graphs have more relations, and those have far more entities still.
+_SEVERAL = 20  # With fewer relations or rows than this, counts say nothing.
 
 
-def check_plausible(triples: Triples, named: bool, where: str, known: Known | None) -> None:
-    """Refuse an unlikely graph. A header that ``named`` the roles is trusted further."""
+def check_plausible(
+    triples: Triples, header: Sequence[str] | None, wanted: FactColumns, where: str
+) -> None:
+    """Refuse an unlikely graph. A ``header`` that names the roles is trusted further."""
+    named = header is not None and wanted.is_header(header)
     cause = _doubt(triples, named) if len(triples) else None
-    if known and not named and _misordered(triples, known):
+    if wanted.known and not named and _misordered(triples, wanted.known):
         cause = "by the model's names, the columns are in another order"
     if cause:
         raise DataError(
@@ -36,8 +39,8 @@ def check_plausible(triples: Triples, named: bool, where: str, known: Known | No
 def check_first_row(triples: Triples, where: str, known: Known | None, least: int = 1) -> None:
     """Refuse to guess about a first row that stands out as a header in unknown words would.
 
-    It is plain words that occur nowhere else, and the model, if its names are ``known``, lacks its
-    relation. That it stands out counts only above at ``least`` so many rows.
+    Such a row has plain words that occur nowhere else, and a relation that is not ``known``. Its
+    standing out counts only if at ``least`` so many rows follow it.
     """
     if not len(triples) or not all(re.fullmatch(_WORDS, cell) for cell in triples.first()):
         return
@@ -118,9 +121,8 @@ def _doubt(triples: Triples, named: bool) -> str | None:
         linked = telling and _within(relations, heads) >= 0.5
         led = telling and count >= _SEVERAL and _within(relations, tails) >= 0.5
         fractions = _share(tails, _FRACTION) > 0.5
-        if _share(tails, _NUMBER) == 1 and (
-            linked or crowded or (fractions and lonely and rows > 2)
-        ):
+        unlike_facts = linked or crowded or (fractions and lonely and rows > 2)
+        if _share(tails, _NUMBER) == 1 and unlike_facts:
             return "the last column is all numbers, so this looks like an edge list with weights"
         misplaced = (linked and len(tails) <= count) or (led and len(heads) <= count)
         if misplaced and not _within(tails, heads):

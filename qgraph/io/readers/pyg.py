@@ -18,6 +18,11 @@ from qgraph.kg.values import Values
 from qgraph.kg.vocabulary import Vocabulary
 
 
+def is_graph(source: Any) -> bool:
+    """Whether ``source`` is PyG data or a graph of our own, and so no table."""
+    return isinstance(source, KnowledgeGraph) or hasattr(type(source), "edge_stores")
+
+
 def read_pyg(data: Any) -> dict[str, Triples] | KnowledgeGraph:
     """The triples of each split, or the graph that ``to_pyg`` was called on.
 
@@ -26,7 +31,7 @@ def read_pyg(data: Any) -> dict[str, Triples] | KnowledgeGraph:
     origin = f"the {type(data).__name__}"
     if hasattr(type(data), "edge_types"):
         return {"train": Triples.of(origin, _typed_edges(data, origin))}
-    if "train_edge_index" in data:  # as in RelLinkPredDataset
+    if "train_edge_index" in data:  # RelLinkPredDataset keeps its splits so.
         splits = {s: _edges(data, f"{s}_", origin) for s in MASKS if f"{s}_edge_index" in data}
     else:
         splits = _divide(data, _edges(data, "", origin))
@@ -46,7 +51,7 @@ def _forward(facts: np.ndarray) -> np.ndarray:
 
 
 def _with_names(splits: dict[str, np.ndarray], names: Vocabulary, origin: str) -> KnowledgeGraph:
-    """The ids and the order of the facts stay as they are."""
+    """The graph of facts in the ids of ``names``, which keep their order."""
     facts = np.concatenate(list(splits.values())) * [1, 2, 1]
     sizes = [names.num_entities, names.num_relations, names.num_entities]
     if ((facts < 0) | (facts >= sizes)).any():

@@ -13,7 +13,7 @@ from qgraph.io.readers.triples import Triples
 from qgraph.kg.iris import ABSOLUTE, local_name
 from qgraph.kg.values import EMBEDDED, RDFS_LABEL, Row, best_labels
 
-# The forms that are not XML or JSON, which are known by their content.
+# XML and JSON are left out, since they are known by their content.
 SYNTAXES = {".nt": "N_QUADS", ".nq": "N_QUADS", ".ttl": "TURTLE", ".n3": "TURTLE", ".trig": "TRIG"}
 _TITLES = {
     "N_QUADS": "N-Triples or N-Quads",
@@ -22,7 +22,7 @@ _TITLES = {
     "RDF_XML": "RDF/XML",
     "JSON_LD": "JSON-LD",
 }
-_BASE = "file:///"  # for relative IRIs; the file's own address would make names differ by machine
+_BASE = "file:///"  # With the file's own address as their base, IRIs would differ by machine.
 _OPENINGS = {
     "TRIG": rb"(?i)@?(prefix\s+[\w.-]*:|base)\s*<",
     "N_QUADS": rb"(<[^\s<>]*>|_:\S+)[ \t]+<[^\s<>]+>[ \t]+[^\r\n]+\.[ \t]*(?![^\r\n])",
@@ -106,14 +106,14 @@ def embed(values: list[Row], taken: Container[str]) -> tuple[list[tuple[str, ...
 
 def _absolute(iri: str) -> str:
     """The parser of N-Quads has no base, so it leaves relative IRIs as they are."""
-    return (
-        iri if ABSOLUTE.match(iri) else urljoin(_BASE, iri.replace("[", "%5B").replace("]", "%5D"))
-    )
+    if ABSOLUTE.match(iri):
+        return iri
+    return urljoin(_BASE, iri.replace("[", "%5B").replace("]", "%5D"))
 
 
 def _statements(oxigraph: Any, content: bytes, path: Path, syntax: str) -> Iterator[Any]:
-    """In the file's order. Real dumps hold IRIs that are not strictly valid, so those pass."""
-    if b"<<(" in content:  # the parser recurses into these, and a full stack ends the process
+    """Parse in the file's order. Real dumps hold IRIs that are not strictly valid, so they pass."""
+    if b"<<(" in content:  # The parser recurses into these, and a full stack ends the process.
         depth = max(part.count(b"<<(") for part in content.split(b")>>"))
         limits.check(f"triples nested in one another in {path}", depth, limits.NESTED_TRIPLES)
     form = getattr(oxigraph.RdfFormat, syntax)

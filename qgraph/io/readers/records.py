@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from qgraph.errors import DataError
@@ -15,9 +16,9 @@ from qgraph.io.readers.plausible import check_first_row
 from qgraph.io.readers.triples import Column, Triples, show
 
 _OPENING = re.compile(rb'\s*(\{\s*["}]|\[\s*(\]\s*\Z|["{]|\[\s*["\d]|\d+\s*,.*\]\s*$))', re.M)
-_REMARKS = re.compile(rb"^[ \t]*(#|//|```).*", re.M)  # no line of valid JSON starts so
+_REMARKS = re.compile(rb"^[ \t]*(#|//|```).*", re.M)  # No line of valid JSON starts so.
 _SPACE = re.compile(r"\s*")
-_TYPED_ROWS = 5  # so few are typed into a program, often on several subjects and with no header
+_TYPED_ROWS = 5  # So few rows are often typed by hand, on several subjects and with no header.
 _FACT_KEYS = ("triples", "facts", "edges", "links", "relationships")
 
 
@@ -43,35 +44,33 @@ def parse_json(content: bytes, origin: str) -> Any:
     return values[0] if len(values) == 1 else values
 
 
-def read_document(
-    value: Any, origin: str, wanted: FactColumns, header: bool | None, validate: bool
-) -> Triples:
+def read_document(value: Any, origin: str, wanted: FactColumns) -> Triples:
     """A list of rows, a mapping that holds such a list, or a mapping of columns."""
     if not isinstance(value, Mapping):
         one_row = value and all(isinstance(cell, str) for cell in value)
-        return read_rows([value] if one_row else value, origin, wanted, header, validate)
-    value = value["elements"] if isinstance(value.get("elements"), Mapping) else value  # Cytoscape
+        return read_rows([value] if one_row else value, origin, wanted)
+    if isinstance(cytoscape_graph := value.get("elements"), Mapping):
+        value = cytoscape_graph
     nested = (list, tuple, Mapping)
     if not any(isinstance(item, nested) for item in value.values()):
         labels = isinstance(wanted, LabelColumns) and not wanted.may_be_header(list(value))
-        return read_rows(
-            list(value.items()) if labels else [value], origin, wanted, False, validate
-        )
+        rows = list(value.items()) if labels else [value]
+        return read_rows(rows, origin, replace(wanted, header=False))
     tables = [
         key
         for key, rows in value.items()
         if isinstance(rows, list) and rows and isinstance(rows[0], nested)
     ]
     if not tables:
-        return _read_columns(value, origin, wanted, validate)
+        return _read_columns(value, origin, wanted)
     usual = ("nodes",) if isinstance(wanted, LabelColumns) else _FACT_KEYS
     tables = [key for key in tables if str(key).lower() in usual] or tables
     if len(tables) > 1:
         raise DataError(f"any of {show(tables)} in {origin} could hold the rows: keep one of them")
     rows = value[tables[0]]
-    if isinstance(value.get("columns"), list) and tables == ["data"]:  # pandas' "split"
-        rows, header = [value["columns"], *rows], True
-    triples = read_rows(rows, origin, wanted, header, validate)
+    if isinstance(value.get("columns"), list) and tables == ["data"]:  # This is pandas' "split".
+        rows, wanted = [value["columns"], *rows], replace(wanted, header=True)
+    triples = read_rows(rows, origin, wanted)
     if isinstance(nodes := value.get("nodes"), list) and not isinstance(wanted, LabelColumns):
         records = [_flat(node) for node in nodes if isinstance(node, Mapping)]
         triples.labels |= node_labels((node["id"], node) for node in records if "id" in node)
@@ -91,9 +90,8 @@ def node_labels(nodes: Iterable[tuple[Any, Mapping[str, Any]]]) -> dict[str, str
     return names if are_classes(labels) else labels | names
 
 
-def _read_columns(
-    columns: Mapping[Any, Any], origin: str, wanted: FactColumns, validate: bool
-) -> Triples:
+def _read_columns(columns: Mapping[Any, Any], origin: str, wanted: FactColumns) -> Triples:
+    """Unless the keys look like a header, the lists may as well be entities' neighbours."""
     cells = [list(c.values()) if isinstance(c, Mapping) else c for c in columns.values()]
     if not all(isinstance(c, list | tuple) and len(c) == len(cells[0]) for c in cells):
         raise DataError(
@@ -101,14 +99,12 @@ def _read_columns(
             "of one length"
         )
     names = [str(name) for name in columns]
-    if validate and not (
-        wanted.may_be_header(names) or is_numbering(names)
-    ):  # lists of neighbours?
+    if wanted.validate and not (wanted.may_be_header(names) or is_numbering(names)):
         raise DataError(
             f"the keys {show(names)} of {origin} do not say which are {wanted.needs}: if they "
             "are columns, choose them with the columns option"
         )
-    return read_frame(origin, names, cells.__getitem__, wanted, validate)
+    return read_frame(origin, names, cells.__getitem__, wanted)
 
 
 def _flat(record: Mapping[Any, Any]) -> dict[str, Any]:
@@ -123,9 +119,7 @@ def _flat(record: Mapping[Any, Any]) -> dict[str, Any]:
     return flat
 
 
-def read_rows(
-    rows: Sequence[Any], origin: str, wanted: FactColumns, header: bool | None, validate: bool
-) -> Triples:
+def read_rows(rows: Sequence[Any], origin: str, wanted: FactColumns) -> Triples:
     """Mappings from column to cell, or sequences of cells of which the first may be a header."""
     if not rows:
         return Triples.of_rows(origin, [], range(wanted.count))
@@ -143,19 +137,15 @@ def read_rows(
         records = [_flat(row) for row in rows]
         keys = list(dict.fromkeys(key for record in records for key in record))
         limits.check(f"keys in {origin}", len(keys), limits.COLUMNS)
-        return read_frame(
-            origin, keys, lambda i: [r.get(keys[i]) for r in records], wanted, validate
-        )
+        return read_frame(origin, keys, lambda i: [r.get(keys[i]) for r in records], wanted)
     first, *below = ([str(cell).strip() for cell in row] for row in rows[:SAMPLE_ROWS])
-    fields = getattr(rows[0], "_fields", None)
+    fields, header, where = getattr(rows[0], "_fields", None), wanted.header, f"{origin}, row 1"
     if fields and (wanted.chosen or wanted.may_be_header(fields)):
         first, named = list(fields), True
     else:
-        named = (
-            is_header_row(first, below, wanted, f"{origin}, row 1") if header is None else header
-        )
+        named = is_header_row(first, below, wanted, where) if header is None else header
         rows = rows[named:]
-    triples = read_frame(origin, first, lambda i: [row[i] for row in rows], wanted, validate, named)
+    triples = read_frame(origin, first, lambda i: [row[i] for row in rows], wanted, named)
     if wanted.learned and not named and header is None:
-        check_first_row(triples, f"{origin}, row 1", wanted.known, least=_TYPED_ROWS)
+        check_first_row(triples, where, wanted.known, least=_TYPED_ROWS)
     return triples

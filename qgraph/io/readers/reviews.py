@@ -1,14 +1,14 @@
 """Review sheets: tables with a column of decisions, where only an accepted row is a fact."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from qgraph.errors import DataError
 from qgraph.io.readers import spellings
 from qgraph.io.readers.spellings import NO, YES
-from qgraph.io.readers.triples import Column, show
+from qgraph.io.readers.triples import Column, Peek, show
 
 REJECTED_ROWS, UNDECIDED_ROWS = "rows marked rejected", "rows without a decision"
 _ACCEPT, _REJECT, _UNDECIDED = "accept(ed)?|approved?", "reject(ed)?", "|pending|undecided"
@@ -16,11 +16,7 @@ _WORDS = f"{_ACCEPT}|{_REJECT}|{_UNDECIDED}"
 
 
 def find_decisions(
-    first: Sequence[str],
-    words: Sequence[str],
-    spare: Sequence[int],
-    peek: Callable[[int], list[str]],
-    where: str,
+    first: Sequence[str], words: Sequence[str], spare: Sequence[int], peek: Peek, where: str
 ) -> list[int]:
     """Which of the ``spare`` columns hold decisions, given the ``words`` that head the table."""
 
@@ -38,7 +34,7 @@ def find_decisions(
             or (not any(words) and holds(i, f"{_ACCEPT}|{_REJECT}"))
         ):
             found.append(i)
-        elif holds(i, f"accept|{_REJECT}"):  # it may be a paper that was rejected, not the row
+        elif holds(i, f"accept|{_REJECT}"):  # It may be a paper that was rejected, not the row.
             raise DataError(
                 f"{where}: the column {show(first[i : i + 1])} accepts or rejects. If only the "
                 "accepted rows are facts, name it 'decision'. If all are, take the column out"

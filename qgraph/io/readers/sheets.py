@@ -61,7 +61,7 @@ def _sheets(content: bytes, path: Path) -> dict[str, list[list[Any]]]:
         return {s.name: rows for s in sheets if (rows := s.to_python(skip_empty_area=False))}
     except DataError, KeyboardInterrupt, SystemExit:
         raise
-    except BaseException as error:  # a panic in the parser is no Exception
+    except BaseException as error:  # A panic in the parser is no Exception.
         raise DataError(f"{path} is a truncated or damaged workbook: {error}") from error
 
 

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Sequence
 
-# The word for a relation in other languages. It ranks last, as an English name beside it is meant.
+# These mean "relation" in other languages. They rank last, as an English name beside one is meant.
 FOREIGN_RELATIONS = (
     "beziehung prädikat relación relacion predicado prédicat relação relazione predicato relatie "
     "relacja отношение связь предикат 关系 關係 谓语 関係 述語 관계"
 )
-# A head and its tail. Beside src and dst, a lone `source` says where the fact came from.
+# Ends come in pairs, since beside src and dst a lone `source` says where the fact came from.
 _ENDS = (
     "head/tail subject/object subj/obj sub/obj startid/endid startnode/endnode",
     "source/target source/destination source/dest src/dst src/dest src/tgt from/to "
@@ -24,7 +24,7 @@ _RELATIONS = (
     "edge link r p",
     FOREIGN_RELATIONS,
 )
-# What may follow a spelling. An index is unique in its table, while an id may not be.
+# These may follow a spelling. An index is unique in its table, while an id may not be.
 _ENDINGS = ("", "type", "index idx", "id uid key uri iri curie", "name", "label")
 # Neo4j and Neptune mark their own columns, to tell them from properties with the same name.
 _RESERVED = {
@@ -104,7 +104,7 @@ def sides(words: Sequence[str]) -> tuple[list[int], list[int]]:
 
 def ends(words: Sequence[str]) -> list[tuple[int, int]]:
     """The pairs of columns that fit the head and the tail best."""
-    found = []  # the pair's rank, its spelling, the rank of its ending, and its columns
+    found = []  # Each entry has a pair's rank, spelling, rank of its ending, and columns.
     for i, word in enumerate(words):
         partners = {}
         if match := _HEAD.fullmatch(word):

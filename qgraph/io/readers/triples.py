@@ -1,7 +1,7 @@
 """Facts as names: what every reader produces."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,6 +14,9 @@ from qgraph.io.readers import limits
 from qgraph.kg.values import Row
 
 TEXT = pa.large_string()
+
+Fetch = Callable[[int], Any]  # It gives all the cells of the column at a position.
+Peek = Callable[[int], list[str]]  # It gives the first few of them, as text.
 
 
 @dataclass(frozen=True)
