@@ -39,7 +39,7 @@ def read_pickle(path: Path) -> dict[Any, Any]:
             content = _ContainersOnly(file).load()
     except FileNotFoundError:
         raise DataError(f"{path} is missing") from None
-    except Exception as error:  # damaged pickles raise nearly anything
+    except Exception as error:  # Damaged pickles raise nearly anything.
         raise DataError(f"{path} is truncated, damaged or unsafe: {error}") from error
     if not isinstance(content, dict):
         raise DataError(f"{path} should hold a dict, not a {type(content).__name__}")
@@ -55,18 +55,17 @@ def is_betae(folder: Path) -> bool:
     return any((folder / name).is_file() for name in ("id2ent.pkl", "id2rel.pkl", "ent2id.pkl"))
 
 
-def read_graph(folder: Path, labels: Mapping[str, str] | None = None) -> KnowledgeGraph:
+def read_graph(folder: Path) -> KnowledgeGraph:
     """The graph of a folder, with its ids unchanged."""
     try:
         stats = (folder / "stats.txt").read_text().split()
         num_entities, num_relations = int(stats[1]), int(stats[3])
     except (OSError, ValueError, IndexError) as error:
-        raise DataError(
-            f"{folder / 'stats.txt'} is missing or lacks 'numentity: N' and 'numrelations: R'"
-        ) from error
+        cause = "is missing or lacks 'numentity: N' and 'numrelations: R'"
+        raise DataError(f"{folder / 'stats.txt'} {cause}") from error
     entities = _read_names(folder / "id2ent.pkl", num_entities)
     relations = _read_names(folder / "id2rel.pkl", num_relations)[::2]
-    vocabulary = Vocabulary.of(entities, [name.removeprefix("+") for name in relations], labels)
+    vocabulary = Vocabulary.of(entities, [name.removeprefix("+") for name in relations])
     splits, seen, repeated = [], np.empty(0, np.int64), 0
     for split in SPLITS:
         keys = _read_facts(folder / f"{split}.txt", vocabulary)
@@ -127,7 +126,7 @@ def write_graph(folder: Path, kg: KnowledgeGraph) -> None:
         table = pa.table(list(with_inverses(getattr(kg, split)).T.contiguous().numpy()), _COLUMNS)
         options = csv.WriteOptions(include_header=False, delimiter="\t")
         csv.write_csv(table, folder / f"{split}.txt", options)
-    for own in (entities, relations):  # apart, since one name may be of both kinds
+    for own in (entities, relations):  # Each has its own file, as a name may be of both kinds.
         if own.labels:
             table = pa.table({"name": list(own.labels), "label": list(own.labels.values())})
             parquet.write_table(table, folder / f"{own.kind}_labels.parquet")

@@ -13,10 +13,9 @@ import platformdirs
 
 from qgraph.errors import DataError
 
-_PACKAGE = Path(__file__).resolve().parents[1]  # a wheel has datasets/ inside, a clone beside it
-EMBEDDED = (
-    _PACKAGE if (_PACKAGE / "datasets").is_dir() else _PACKAGE.parent
-) / "datasets/countries"
+_PACKAGE = Path(__file__).resolve().parents[1]  # A wheel has datasets/ inside, a clone beside it.
+_HOME = _PACKAGE if (_PACKAGE / "datasets").is_dir() else _PACKAGE.parent
+EMBEDDED = _HOME / "datasets/countries"
 ARCHIVE_URL = "http://snap.stanford.edu/betae/KG_data.zip"
 ARCHIVE_HASH = "md5:d54f92e2e6a64d7f525b8fe366ab3f50"
 _RECEIPT = "downloaded.txt"
@@ -45,7 +44,8 @@ def locate(source: str | Path) -> Path:
                 f"{name} is no file or folder, here or in {root}, and none of the benchmarks "
                 f"{', '.join((EMBEDDED.name, *OFFICIAL))}"
             )
-        _download(name, root)
+        with _unpacked(name, root, f"{name} is not in {root}") as whole:
+            whole.rename(root / name)  # The folder appears under its name only once it is whole.
     return root / name
 
 
@@ -76,12 +76,6 @@ def add_training_queries(folder: Path) -> None:
         # The queries follow their answers, so that an interruption cannot leave them without.
         for file in [*sorted(whole.glob("train-*")), whole / _RECEIPT]:
             file.replace(folder / file.name)
-
-
-def _download(name: str, root: Path) -> None:
-    """Unpack one folder of the archive. It appears under its name only once it is whole."""
-    with _unpacked(name, root, f"{name} is not in {root}") as folder:
-        folder.rename(root / name)
 
 
 @contextmanager

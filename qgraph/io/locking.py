@@ -12,7 +12,7 @@ from qgraph.errors import ModelError
 
 _LOCK = ".qgraph-lock"
 _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
-_held: set[tuple[int, int, Path]] = set()  # process, thread and lock file
+_held: set[tuple[int, int, Path]] = set()  # Each entry is a process, a thread and a lock file.
 
 
 def with_retries[T](action: Callable[[], T]) -> T:
@@ -27,12 +27,12 @@ def with_retries[T](action: Callable[[], T]) -> T:
 
 def _acquire(path: Path) -> ExitStack:
     """Wait for the lock on ``path``. Closing the result releases it and deletes the file."""
-    from filelock import lock_descriptor, unlock_descriptor  # readers are spared its import
+    from filelock import lock_descriptor, unlock_descriptor  # Readers are spared this import.
 
     def delete(once_closed: ExitStack | None = None) -> None:
         try:
             path.unlink()
-        except OSError:  # Windows keeps a file while anyone has it open, so later is safe there
+        except OSError:  # Windows keeps a file that anyone has open, so later is safe there.
             if once_closed:
                 once_closed.callback(delete)
 
@@ -43,7 +43,7 @@ def _acquire(path: Path) -> ExitStack:
             try:
                 lock_descriptor(file)
                 stack.callback(unlock_descriptor, file)
-            except OSError as error:  # some network file systems have no locks
+            except OSError as error:  # Some network file systems have no locks.
                 if error.errno not in _NO_LOCKS:
                     raise
             # The last holder deletes the file, and a lock on a deleted file excludes nobody.

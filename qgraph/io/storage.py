@@ -30,9 +30,9 @@ __all__ = ["discard", "load", "locked", "prepare", "read_tensors", "save", "writ
 FORMAT = 4
 CHECKPOINT = "checkpoint-{}.safetensors"
 _MANIFEST = "model.json"
-_SCRATCH = ".qgraph-partial"  # a folder, since safetensors adds temporary files of its own
+_SCRATCH = ".qgraph-partial"  # This is a folder, since safetensors adds temporary files of its own.
 _OWN_KEYS = ("qgraph_format", "weights", "checksum")
-_LEFT_OVER = re.compile(  # with the temporary files of format 1
+_LEFT_OVER = re.compile(  # Format 1 left temporary files that end in .part.
     r"weights-[0-9a-f]{12}\.safetensors(\.part)?"
     r"|(checkpoint-[0-9a-f]{12}\.safetensors|model\.json)\.part"
 )
@@ -44,7 +44,7 @@ def _replace(path: Path, write: Callable[[Path], object]) -> None:
         try:
             partial.parent.mkdir(exist_ok=True)
             partial.touch()
-            mode = partial.stat().st_mode  # safetensors would leave the file to its owner alone
+            mode = partial.stat().st_mode  # Only its owner can read what safetensors writes.
             write(partial)
             partial.chmod(mode)
             with partial.open("rb+") as file:
@@ -70,7 +70,7 @@ def _tensor_checksum(tensors: Mapping[str, Tensor]) -> str:
 
 
 def _manifest_checksum(manifest: Mapping[str, Any]) -> str:
-    """Of the content and not of the text, whose line ends a copy to another system may change."""
+    """Hash the content and not the text, whose line ends a copy to another system may change."""
     content = {key: value for key, value in manifest.items() if key != "checksum"}
     return xxh3_128(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
@@ -86,21 +86,26 @@ def _not_finite(tensors: Mapping[str, Tensor]) -> str:
     )
 
 
-def _write(path: Path, tensors: Mapping[str, Tensor]) -> str:
-    """Write plain tensors, and return their checksum."""
-    checksum = _tensor_checksum(tensors)
-    _replace(path, lambda partial: save_file(dict(tensors), partial, {"checksum": checksum}))
+def write_tensors(path: Path, tensors: Mapping[str, Tensor]) -> str:
+    """Write a file that appears only once it is whole, and return the checksum that it holds."""
+    plain = _plain(tensors)
+    checksum = _tensor_checksum(plain)
+    _replace(path, lambda partial: save_file(plain, partial, {"checksum": checksum}))
     return checksum
 
 
-def _read(path: Path, checksum: str | None = None) -> dict[str, Tensor]:
-    """Read tensors and hold them against ``checksum``, or else against the file's own."""
+def read_tensors(path: Path, checksum: str | None = None) -> dict[str, Tensor]:
+    """Copy what :func:`write_tensors` wrote into memory, so that the file is free to be replaced.
+
+    Raises:
+        ModelError: The file is missing or truncated, or fails ``checksum``, by default its own.
+    """
     try:
         with safe_open(path, "pt") as file:
             names, own = file.keys(), (file.metadata() or {}).get("checksum")
             tensors = {name: file.get_tensor(name).clone() for name in names}
     except (OSError, SafetensorError, RuntimeError) as error:
-        if "allocate" in str(error):  # memory ran out, and the file may be sound
+        if "allocate" in str(error):  # Memory ran out, and the file may be sound.
             raise
         if not os.path.lexists(path):
             raise ModelError(f"{path} is missing") from None
@@ -108,20 +113,6 @@ def _read(path: Path, checksum: str | None = None) -> dict[str, Tensor]:
     if (expected := checksum or own) and expected != _tensor_checksum(tensors):
         raise ModelError(f"{path} is damaged: its checksum does not match")
     return tensors
-
-
-def write_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
-    """Write a file of tensors, with their checksum, that appears only once it is whole."""
-    _write(path, _plain(tensors))
-
-
-def read_tensors(path: Path) -> dict[str, Tensor]:
-    """Copy what :func:`write_tensors` wrote into memory, so that the file is free to be replaced.
-
-    Raises:
-        ModelError: The file is missing, truncated or altered.
-    """
-    return _read(path)
 
 
 def _read_manifest(folder: Path) -> dict[str, Any]:
@@ -149,7 +140,9 @@ def _clear(folder: Path, weights: str | None) -> None:
     shutil.rmtree(folder / _SCRATCH, ignore_errors=True)
     for path in folder.iterdir():
         if _LEFT_OVER.fullmatch(path.name) and path.name != weights:
-            with suppress(OSError):  # Windows keeps a file that is being read, for the next save
+            with suppress(
+                OSError
+            ):  # Windows keeps a file that is being read until a later save.
                 path.unlink()
 
 
@@ -226,7 +219,7 @@ def save(
     with locked(folder):
         prepare(folder, overwrite, None if force else lineage)
         try:
-            checksum = {"weights": _write(folder / weights, plain)}
+            checksum = {"weights": write_tensors(folder / weights, plain)}
             content["checksum"] = checksum | {"manifest": _manifest_checksum(content)}
             text = json.dumps(content, indent=1).encode()
             _replace(folder / _MANIFEST, lambda partial: partial.write_bytes(text))
@@ -242,7 +235,7 @@ def save(
 def _weights(folder: Path, manifest: dict[str, Any]) -> dict[str, Tensor]:
     path, checksum = folder / Path(str(manifest.get("weights"))).name, manifest.get("checksum")
     if manifest["qgraph_format"] == 1 and checksum is None:
-        tensors = _read(path)
+        tensors = read_tensors(path)
         if names := _not_finite(tensors):
             raise ModelError(f"{path} is damaged: there is NaN or infinity in {names}")
         return tensors
@@ -251,7 +244,7 @@ def _weights(folder: Path, manifest: dict[str, Any]) -> dict[str, Tensor]:
             f"the files of {folder} do not fit together: {_MANIFEST} is damaged or was edited, "
             "for its checksum does not match"
         )
-    return _read(path, str(checksum.get("weights")))
+    return read_tensors(path, str(checksum.get("weights")))
 
 
 def load(folder: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
