@@ -16,15 +16,14 @@ from qgraph.benchmark.missing import missing_edges
 from qgraph.benchmark.notation import structure_of
 from qgraph.benchmark.patterns import Structure, flatten, is_path, to_group
 from qgraph.benchmark.walks import Walker
-from qgraph.kg.index import FactIndex
 from qgraph.kg.sets import Sets
 from qgraph.tensors import offsets
 
 log = logging.getLogger(__name__)
 
-_WALKS = 2**12  # for each choice of the hops that take held-out edges
-_CHOICES = 8  # in a round
-_PATIENCE = 3  # rounds in a row without a query that was not seen before
+_WALKS = 2**12  # So many are made for each choice of the hops that take held-out edges.
+_CHOICES_PER_ROUND = 8
+_PATIENCE = 3  # The search ends after so many rounds in a row without a new query.
 
 
 class BalancedSampler(Sampler):
@@ -42,7 +41,7 @@ class BalancedSampler(Sampler):
         walker, parts = Walker(pattern, split, self.seed), list[Sample]()
         taken: set[tuple[int, ...]] = set()
         share = -(-count // most)
-        for edges in range(most, 0, -1):  # the rarest first
+        for edges in range(most, 0, -1):  # The rarest comes first, as it limits the others.
             walker.seen = set(taken)
             found = self._needing(structure, walker, edges, share)
             if not found:
@@ -55,7 +54,7 @@ class BalancedSampler(Sampler):
         if not parts:
             nothing = torch.empty(0, len(flatten(structure)), dtype=torch.long)
             return self.answered(structure, nothing)
-        total = min(count, share * len(parts))  # where it does not divide, shares differ by one
+        total = min(count, share * len(parts))  # If it does not divide, shares differ by one.
         sizes = [len(range(i, total, len(parts))) for i in range(len(parts))]
         parts = [_first(part, size) for part, size in zip(parts, sizes, strict=True) if size]
         quota = min(len(part.hard.keys) for part in parts)
@@ -67,7 +66,7 @@ class BalancedSampler(Sampler):
         """Up to ``count`` queries, with only those hard answers that need ``edges`` edges."""
         parts, found, tried, idle = [], 0, 0, 0
         while found < count and tried < TRIES * max(count, 100) and idle < _PATIENCE:
-            walks = [self._walk(structure, walker, edges) for _ in range(_CHOICES)]
+            walks = [self._walk(structure, walker, edges) for _ in range(_CHOICES_PER_ROUND)]
             size = min(max(4 * (count - found), tried // 2, 256), 2**14)
             fresh = walker.unseen(walker.shuffle(torch.cat(walks))[:size])
             tried, idle = tried + size, 0 if len(fresh) else idle + 1
@@ -84,7 +83,7 @@ class BalancedSampler(Sampler):
         stage, negated = self.stage, list(_hops(structure))
         asserted = torch.tensor([hop for hop, under in enumerate(negated) if not under])
         held = walker.shuffle(asserted)[:edges].tolist()
-        indexes: list[FactIndex] = [
+        indexes = [
             stage.added if hop in held else stage.after if under else stage.before
             for hop, under in enumerate(negated)
         ]

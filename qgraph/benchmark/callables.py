@@ -96,7 +96,7 @@ class Network:
                 scores = torch.from_numpy(np.require(scores, requirements=["C", "W"]))
             self._check(scores, len(ids), names.num_entities)
             narrow = scores.dtype == torch.float32 or scores.element_size() < 4
-            dtype = torch.float32 if narrow else torch.float64  # rounding would make ties
+            dtype = torch.float32 if narrow else torch.float64  # Rounding would make ties.
             if not len(copy) or copy.dtype != dtype:
                 copy = torch.empty(size, names.num_entities, dtype=dtype, device=self.device)
             yield ids.to(self.device), copy[: len(ids)].copy_(scores.to_dense())
@@ -119,7 +119,7 @@ class Network:
 def _name(function: Any) -> str:
     if isinstance(function, nn.parallel.DistributedDataParallel):
         function = function.module
-    function = getattr(function, "_orig_mod", function)  # what torch.compile wrapped
+    function = getattr(function, "_orig_mod", function)  # This undoes torch.compile.
     owner = getattr(function, "__self__", None)
     name = getattr(function, "__name__", type(function).__name__)
     return name if owner is None else f"{type(owner).__name__}.{name}"

@@ -31,10 +31,8 @@ def check_fit(model: Model, kg: KnowledgeGraph, split: str) -> None:
     """Refuse a model with other names than ``kg``, or one that has seen the facts of ``split``."""
     ours, theirs = model.vocabulary, kg.vocabulary
     if ours.fingerprint != theirs.fingerprint:
-        sizes = [
-            f"{len(v.entities):,} entities and {len(v.relations):,} relations"
-            for v in (ours, theirs)
-        ]
+        text = "{:,} entities and {:,} relations"
+        sizes = [text.format(len(v.entities), len(v.relations)) for v in (ours, theirs)]
         cause = "other names or another order" if sizes[0] == sizes[1] else sizes[1]
         raise ModelError(
             f"the model was trained on another vocabulary: it has {sizes[0]}, "

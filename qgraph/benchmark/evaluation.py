@@ -79,10 +79,10 @@ def evaluate(
     """
     if isinstance(model, Model):
         method = "var2vec" if method is None else method
-        methods.check(method, options)  # this imports its code, which is not part of the work
+        methods.check(method, options)  # This imports its code, which must not be timed.
         queries = _choose(data, split, patterns, limit, seed, [model])
         return _evaluate_method(model, queries, method, recorded, progress, options)
-    from qgraph.benchmark.callables import Network  # this imports PyG
+    from qgraph.benchmark.callables import Network  # It imports PyG, which a Model does not need.
 
     network = Network(model, options.get("device"))
     if method is not None or recorded != "train":
@@ -91,16 +91,13 @@ def evaluate(
         choose("option for a callable", key, dict.fromkeys(("batch_size", "device", "name")))
     at_least(1, batch_size=options.get("batch_size"))
     queries = _choose(data, split, patterns, limit, seed, network.models)
-    kg = queries.stage.kg
-    if queries.split == "valid" and any(
-        overlap(m.graph.valid, kg.valid, kg) for m in network.models
-    ):
+    kg, graphs = queries.stage.kg, [used.graph for used in network.models]
+    if queries.split == "valid" and any(overlap(graph.valid, kg.valid, kg) for graph in graphs):
         raise ModelError(f"{network.name} records the validation facts: evaluate the Model itself")
     caveat = network.check_unseen(kg, queries.split)
     blocks = network.stream(queries, options.get("batch_size"))
     with network.evaluating():
-        name = options.get("name", network.name)
-        report = _rank(name, queries, network.device, lambda: blocks, progress)
+        report = _rank(options.get("name", network.name), queries, network.device, blocks, progress)
     report.settings |= {"device": str(network.device), "processes": distributed.world_size()}
     if caveat:
         report.settings["caveat"] = caveat
@@ -138,14 +135,14 @@ def _evaluate_method(
         raise ModelError("validation facts cannot count as recorded for validation queries")
     used: dict[str, Any] = {}
 
-    def blocks() -> Blocks:
+    def blocks() -> Blocks:  # As a generator, it builds the method only once the clock runs.
         facts = Facts.of(kg, through, model.device)
         answerer = methods.build(method, model.weights, facts, **options)
         used.update(answerer.settings)
         own = [group.take(distributed.own_part(group.size)) for group in merge(queries.groups)]
-        return answerer.stream(own, ranking=True)
+        yield from answerer.stream(own, ranking=True)
 
-    report = _rank(method, queries, model.device, blocks, progress)
+    report = _rank(method, queries, model.device, blocks(), progress)
     defaults = {field.name: field.default for field in fields(methods.check(method, options))}
     changed = {k: v for k, v in options.items() if k in used and v != defaults[k]}
     report.settings |= {"recorded": recorded, **describe(model), "options": used}
@@ -160,7 +157,7 @@ def _evaluate_method(
 
 
 def _rank(
-    name: str, queries: QuerySet, device: torch.device, blocks: Callable[[], Blocks], progress: bool
+    name: str, queries: QuerySet, device: torch.device, blocks: Blocks, progress: bool
 ) -> Report:
     """Rank the ``blocks`` of (query ids ``[n]``, scores ``[n, entities]``) of this process."""
     ranker = Ranker(queries.easy, queries.hard, device)
@@ -168,7 +165,7 @@ def _rank(
     rank = torch.zeros(int(queries.hard.sizes().sum()), dtype=torch.float64, device=device)
     count = len(queries) // distributed.world_size()
     with torch.no_grad(), progress_bar(name, count, "query", progress) as bar:
-        for ids, scores in blocks():
+        for ids, scores in blocks:
             rank[ranker.places(ids)] = ranker.ranks(ids, scores)[1].double()
             bar.update(len(ids))
     distributed.add_up(rank)

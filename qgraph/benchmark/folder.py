@@ -6,26 +6,27 @@ from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 
-from qgraph.benchmark.answers import Stage
+from qgraph.benchmark.answers import Stage, empty_sets
 from qgraph.benchmark.notation import Patterns, name_of, select_patterns, structure_of
 from qgraph.benchmark.patterns import Structure, is_structure, to_group, to_leaves
-from qgraph.benchmark.queries import QuerySet, drawn_answers, require_patterns, subset
+from qgraph.benchmark.queries import QuerySet, require_patterns, subset
 from qgraph.benchmark.training import TRAINING_PATTERNS, TRAINING_QUERIES, draw_training
 from qgraph.errors import DataError, QGraphError, at_least
 from qgraph.io import betae
 from qgraph.io.download import EMBEDDED, add_training_queries, checksum, downloaded, locate
 from qgraph.kg.graph import KnowledgeGraph
+from qgraph.kg.sets import Sets
 from qgraph.query.group import Group
 from qgraph.query.shape import encode
 
 log = logging.getLogger(__name__)
 
 _OFFICIAL_QUERIES = {
-    "1eaf9e1321dcfba2fc1a748ff4082956434770933db4b77ab4218e2bce42df37",  # NELL-betae
-    "b5c7dd792283a03f6b3c5c0a964f45510987a7f9d5a1c9b4dfeec423a25f2e13",  # FB15k-237-betae
-    "f6f712d302afb2f1e3f1759d9991ebcb1f440b7547bf7611f4807be143c6cd17",  # FB15k-betae
-    "e2e7bfeb039e4debd3e5d2f26ad0f17fa72ec1c7093ab52ec780f97b835a7427",  # NELL-q2b
-    "b948fa6039ec0f82564b5623c538d47f72073c5c99638bd96bf427fcad6f319c",  # FB15k-237-q2b
+    "NELL-betae": "1eaf9e1321dcfba2fc1a748ff4082956434770933db4b77ab4218e2bce42df37",
+    "FB15k-237-betae": "b5c7dd792283a03f6b3c5c0a964f45510987a7f9d5a1c9b4dfeec423a25f2e13",
+    "FB15k-betae": "f6f712d302afb2f1e3f1759d9991ebcb1f440b7547bf7611f4807be143c6cd17",
+    "NELL-q2b": "e2e7bfeb039e4debd3e5d2f26ad0f17fa72ec1c7093ab52ec780f97b835a7427",
+    "FB15k-237-q2b": "b948fa6039ec0f82564b5623c538d47f72073c5c99638bd96bf427fcad6f319c",
 }
 """The SHA-256 of official query files that are also handed around outside the archive."""
 
@@ -97,7 +98,7 @@ class Benchmark:
         """
         if file.suffix == ".tsv":
             return "sampled" if self.path.samefile(EMBEDDED) else "unverified"
-        if downloaded(file) or checksum(file) in _OFFICIAL_QUERIES:
+        if downloaded(file) or checksum(file) in _OFFICIAL_QUERIES.values():
             return "official"
         return "sampled" if (self.path / "sampled.json").exists() else "unverified"
 
@@ -197,7 +198,8 @@ def _add_drawn(queries: QuerySet, patterns: list[str]) -> QuerySet:
             log.warning("the training facts give no %s query", name)
     if not groups:
         raise DataError(f"the training facts give no query of the patterns {', '.join(patterns)}")
-    known = drawn_answers(parts)
+    hard = Sets.join(parts)
+    known = empty_sets(hard.rows, hard.width), hard
     return replace(
         queries, groups=groups, counts=counts, origin="sampled", tuples=None, _known=known
     )

@@ -44,7 +44,7 @@ class Sampler:
         walker, kept = Walker(pattern, self.stage.split, self.seed), []
         found, tried, size = 0, 0, max(min(2 * count, 2**14), 256)
         while found < count and tried < TRIES * max(count, 100):
-            if pattern == "1p":  # every pair of the split is as likely as any other
+            if pattern == "1p":  # Every pair of the split is to be as likely as any other.
                 leaves = walker.shuffle(one_hop_queries(self.stage.added))[: 2 * count]
             else:
                 leaves = walker.walk(structure, size, index, repeat(index))

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from qgraph.benchmark.answers import EARLIER
 from qgraph.benchmark.checks import check_unseen, describe, overlap
-from qgraph.benchmark.report import Table, title
+from qgraph.benchmark.report import Table, percent, title
 from qgraph.errors import DataError, ModelError, choose, require
 from qgraph.evidence.facts import Facts
 from qgraph.evidence.source import Given
@@ -78,20 +78,18 @@ class LinkReport(Table):
         return require("pandas", "viz").DataFrame(rows)
 
     def _table(self) -> list[list[str]]:
-        def percent(*values: float) -> list[str]:
-            return [f"{100 * value:.1f}" for value in values]
-
         if self.relations:
             every = {name: sides["both"]["mrr"] for name, sides in self.scores.items()}
             rows = [*self.relations, {"relation": "all", "facts": self.facts, **every}]
             return [["MRR", "facts", *every]] + [
-                [row["relation"], f"{row['facts']:,}", *percent(*map(row.__getitem__, every))]
+                [row["relation"], f"{row['facts']:,}", *(percent(row[name]) for name in every)]
                 for row in rows
             ]
-        return [["", *map(title, METRICS), "MRR, tails", "MRR, heads"]] + [
-            [SCORES[name], *percent(*s["both"].values(), s["tails"]["mrr"], s["heads"]["mrr"])]
-            for name, s in self.scores.items()
-        ]
+        table = [["", *map(title, METRICS), "MRR, tails", "MRR, heads"]]
+        for name, sides in self.scores.items():
+            values = [*sides["both"].values(), sides["tails"]["mrr"], sides["heads"]["mrr"]]
+            table.append([SCORES[name], *map(percent, values)])
+        return table
 
     def _caption(self) -> list[str]:
         text = "link prediction on {facts:,} {split} facts: {scorer}, dim {dim}, {seconds:.1f} s"
@@ -177,7 +175,7 @@ def evaluate_links(
 
 
 def _sides(sums: Tensor) -> dict[str, Metrics]:
-    """From what :meth:`LinkRanker.by_relation` gives."""
+    """The metrics of tails, heads and both, from the sums of :meth:`LinkRanker.by_relation`."""
     totals = {"both": sums.sum(0), "tails": sums[::2].sum(0), "heads": sums[1::2].sum(0)}
     return {
         side: dict(zip(METRICS, (total[:-1] / total[-1]).tolist(), strict=True))

@@ -111,7 +111,6 @@ def select_patterns(patterns: Patterns, labels: Collection[str] = ()) -> list[st
         except QGraphError:
             if not labels:
                 raise
-            raise QGraphError(
-                f"unknown pattern {name!r}: choose from {', '.join(labels)}"
-            ) from None
+            choices = ", ".join(labels)
+            raise QGraphError(f"unknown pattern {name!r}: choose from {choices}") from None
     return in_order(chosen)

@@ -18,7 +18,7 @@ from qgraph.io import betae
 from qgraph.kg.sets import Sets
 from qgraph.query.group import Group
 
-_SPOT_CHECKS = 20  # for each pattern
+_SPOT_CHECKS = 20  # So many queries of each pattern are checked.
 _TOLERATED = 0.05
 
 
@@ -38,10 +38,10 @@ def easy_and_hard(
         for file, complete in zip(files, (False, True), strict=True)
     )
     if easy or hard:
-        _spot_check(easy, hard, files, stage, groups)
+        _spot_check(easy, hard, folder, stage, groups)
     if easy is None:
         easy = stage.easy(groups)
-        if hard and stage.earlier:  # an answer that the file does not rank is no wrong one either
+        if hard and stage.earlier:  # An answer that the file does not rank is still not wrong.
             easy = unite(answers(stage.after, groups).without(easy).without(hard), easy)
     hard = hard or answers(stage.after, groups).without(easy)
     if stage.earlier and not hard.sizes().all():
@@ -69,13 +69,10 @@ def _read(file: Path, tuples: Sequence[Structure], width: int, complete: bool) -
 
 
 def _spot_check(
-    easy: Sets | None,
-    hard: Sets | None,
-    files: tuple[Path, Path],
-    stage: Stage,
-    groups: Sequence[Group],
+    easy: Sets | None, hard: Sets | None, folder: Path, stage: Stage, groups: Sequence[Group]
 ) -> None:
     """Derive a few queries' answers, which shows up a file of another graph or split."""
+    easy_file, hard_file = answer_files(folder, stage.split)
     some = [group.take(slice(0, None, group.size // _SPOT_CHECKS + 1)) for group in groups]
     rows = torch.cat([group.ids for group in some])
     before, after = stage.easy(some), answers(stage.after, some)
@@ -90,10 +87,10 @@ def _spot_check(
             )
 
     if hard:
-        refuse(hard.without(after if easy else after.without(before)), files[1])
+        refuse(hard.without(after if easy else after.without(before)), hard_file)
     if easy:
-        refuse(easy.without(before).without(after), files[0])
+        refuse(easy.without(before).without(after), easy_file)
     if easy and hard:
-        refuse(after.without(easy).without(hard), files[0], f"the facts and {files[1].name}")
+        refuse(after.without(easy).without(hard), easy_file, f"the facts and {hard_file.name}")
     elif easy:
-        refuse(after.within(before).without(easy), files[0])
+        refuse(after.within(before).without(easy), easy_file)

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from qgraph.benchmark.answers import Stage, empty_sets, take_rows, unite
+from qgraph.benchmark.answers import Stage, take_rows, unite
 from qgraph.benchmark.notation import Patterns, select_patterns
 from qgraph.benchmark.patterns import Structure, has_negation
 from qgraph.benchmark.published import easy_and_hard
@@ -144,22 +144,15 @@ class QuerySet:
         )
 
 
-def drawn_answers(parts: Sequence[Sets]) -> tuple[Sets, Sets]:
-    """The easy and hard answers of training queries with the answers ``parts``."""
-    hard = Sets.join(parts)
-    return empty_sets(hard.rows, hard.width), hard
-
-
 def take_queries(groups: Sequence[Group], rows: Tensor) -> list[Group]:
     """The queries at the sorted positions ``rows`` ``[n]``, numbered afresh."""
     starts = np.cumsum([0, *(group.size for group in groups)])
     cuts = np.searchsorted(rows.numpy(), starts)
-    return [
-        groups[i]
-        .take(rows[cuts[i] : cuts[i + 1]] - starts[i])
-        ._replace(ids=torch.arange(cuts[i], cuts[i + 1]))
-        for i in np.flatnonzero(np.diff(cuts)).tolist()
-    ]
+    taken = []
+    for i in np.flatnonzero(np.diff(cuts)).tolist():
+        group = groups[i].take(rows[cuts[i] : cuts[i + 1]] - starts[i])
+        taken.append(group._replace(ids=torch.arange(cuts[i], cuts[i + 1])))
+    return taken
 
 
 def subset(count: int, pattern: str, limit: int | None, seed: int) -> np.ndarray:

@@ -34,7 +34,7 @@ def title(metric: str) -> str:
     return "MRR" if metric == "mrr" else metric.capitalize()
 
 
-def _percent(value: float | None) -> str:
+def percent(value: float | None) -> str:
     return "-" if value is None else f"{100 * value:.1f}"
 
 
@@ -179,11 +179,9 @@ class Report(Table):
         for metric in METRICS:
             values = [self.average(False, metric), self.average(True, metric)]
             values += [row[metric] for row in self.patterns.values()]
-            rows.append([title(metric), *map(_percent, values)])
-        return [
-            *rows,
-            ["queries", "", "", *(str(row["queries"]) for row in self.patterns.values())],
-        ]
+            rows.append([title(metric), *map(percent, values)])
+        counts = [str(row["queries"]) for row in self.patterns.values()]
+        return [*rows, ["queries", "", "", *counts]]
 
     def _caption(self) -> list[str]:
         settings = self.settings
@@ -250,7 +248,7 @@ class EdgeReport(Table):
         for number in sorted({number for found in self.patterns.values() for number in found}):
             cells = [found.get(number, {}) for found in self.patterns.values()]
             label = f"{number} edge{'s' * (number != 1)}"
-            rows.append([label, *(_percent(cell.get("mrr")) for cell in cells)])
+            rows.append([label, *(percent(cell.get("mrr")) for cell in cells)])
             rows.append(["  answers", *(str(cell.get("answers", "-")) for cell in cells)])
         return rows
 

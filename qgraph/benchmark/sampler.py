@@ -94,11 +94,9 @@ def _write_split(folder: Path, sampler: Sampler, names: list[str], count: int) -
     for name in names:
         structure, drawn = structure_of(name), sampler.draw(name, count)
         queries = [fill(structure, iter(row)) for row in drawn.leaves.tolist()]
-        counts[name] = len(queries)
-        if len(queries) < count:
-            log.info(
-                "%s %s: found %d of the %d queries asked for", split, name, len(queries), count
-            )
+        counts[name] = found = len(queries)
+        if found < count:
+            log.info("%s %s: found %d of the %d queries asked for", split, name, found, count)
         if queries:
             listed[structure] = set(queries)
             for table, sets in ((easy, drawn.easy), (hard, drawn.hard)):

@@ -21,7 +21,7 @@ TRAINING_QUERIES = 10_000
 MAX_ANSWERS = 1_000
 """The most answers of a query with several atoms. Queries through hubs would fill the memory."""
 
-_EXHAUSTED = 0.02  # the share of a round's walks that must give a new query for another to follow
+_EXHAUSTED = 0.02  # Drawing ends once a smaller share of a round's walks gives a new query.
 
 
 def draw_training(index: FactIndex, pattern: str, count: int, seed: int) -> tuple[Tensor, Sets]:

@@ -9,6 +9,7 @@ from torch import Tensor
 from qgraph.benchmark.patterns import MARKS, PATTERNS, Structure, is_path
 from qgraph.kg.index import FactIndex
 from qgraph.kg.inverses import inverse_of
+from qgraph.tensors import Draws
 
 
 class Walker:
@@ -19,11 +20,11 @@ class Walker:
             stream = 2 * (seed * len(PATTERNS) + list(PATTERNS).index(pattern)) + (split == "test")
         else:
             stream = zlib.crc32(f"{pattern} {split} {seed}".encode())
-        self.generator = torch.Generator().manual_seed(stream)
+        self.draws = Draws(stream, torch.device("cpu"))
         self.seen: set[tuple[int, ...]] = set()
 
     def shuffle(self, rows: Tensor) -> Tensor:
-        return rows[torch.randperm(len(rows), generator=self.generator)]
+        return rows[torch.randperm(len(rows), generator=self.draws.generator)]
 
     def unseen(self, leaves: Tensor) -> Tensor:
         """The distinct rows of ``leaves`` ``[n, leaves]`` that no earlier call was given."""
@@ -39,12 +40,14 @@ class Walker:
         Each hop takes its edges from the next of ``indexes``, the hops at the answer first.
         """
         connected = graph.degree.nonzero()[:, 0]
-        targets = connected[self._below(torch.full((count,), len(connected)))]
+        targets = connected[self.draws.below(torch.full((count,), len(connected)))]
         leaves, usable = self._ground(structure, targets, indexes)
         return leaves[usable]
 
-    def _below(self, bounds: Tensor) -> Tensor:
-        return torch.randint(2**62, bounds.shape, generator=self.generator) % bounds
+    def _within(self, bounds: Tensor, ranges: Tensor) -> Tensor:
+        """A random position in each of the ``ranges`` ``[n]`` that ``bounds`` delimits."""
+        start = bounds[ranges]
+        return start + self.draws.below(bounds[ranges + 1] - start)
 
     def _ground(
         self, part: Structure, targets: Tensor, indexes: Iterator[FactIndex]
@@ -73,14 +76,10 @@ class Walker:
             index = next(indexes)
             usable &= (connected := index.degree[targets] > 0)
             targets = torch.where(connected, targets, index.heads[0])
-            first = index.head_ptr[targets]
-            pair = index.pairs_by_head[first + self._below(index.head_ptr[targets + 1] - first)]
-            start = index.pair_ptr[pair]
-            targets = index.tails[start + self._below(index.pair_ptr[pair + 1] - start)]
+            pair = index.pairs_by_head[self._within(index.head_ptr, targets)]
+            targets = index.tails[self._within(index.pair_ptr, pair)]
             relation = inverse_of(index.pairs[pair] // index.num_entities)
-            usable &= relation != inverse_of(
-                following
-            )  # no going straight back along the same relation
+            usable &= relation != inverse_of(following)  # A walk may not go straight back.
             columns.insert(0, following := relation)
         if part[0] == "e":
             return torch.stack([targets, *columns], 1), usable

@@ -20,7 +20,7 @@ def popularity(facts: Facts, heads: Tensor, relations: Tensor, out: Tensor) -> N
 
 
 def shared_neighbours(facts: Facts, heads: Tensor, relations: Tensor, out: Tensor) -> None:
-    """The same for how many entities are linked to both the head and a tail, by any relations."""
+    """Write to ``out`` how many entities any relations link to both a row's head and a tail."""
     counts, seen = np.zeros(out.shape, np.float32), np.full((2, out.shape[1]), -1)
     _count_shared(facts.adjacency, ids(heads, facts.index.num_entities), seen, counts)
     out.copy_(torch.from_numpy(counts))

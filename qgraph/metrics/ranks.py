@@ -67,8 +67,8 @@ class Ranker:
         flat.index_fill_(0, self._members(self.easy, ids)[1], -torch.inf)
         scores[:, self.entities :] = -torch.inf
         rivals = self.rivals[ids][row]
-        # With s = above - below over n columns, above + ties / 2 is (n + s) / 2. A filtered column
-        # is one of those below, unless the answer is at -inf too: then it must not count at all.
+        # With s = above - below over n columns, above + ties / 2 is (n + s) / 2.
+        # A filtered column is one of those below. If the answer is at -inf too, it must not count.
         columns = torch.where(targets == -torch.inf, rivals, self.width)
         ahead = (self._sign_sums(scores, targets, size) + columns) / 2
         return row, torch.where(targets.isnan(), rivals, ahead) + 1
@@ -95,9 +95,9 @@ class Ranker:
             work = self.buffer[: (stop - start) * most].view(-1, most, self.width)
             rows = self.copies[: stop - start] if most > 1 else work[:, 0]
             torch.index_select(scores, 0, row[start:stop], out=rows)
-            torch.sum(rows, 1, out=totals[start:stop])  # the cheapest sign of a NaN
+            torch.sum(rows, 1, out=totals[start:stop])  # A sum is the cheapest test for NaN.
             torch.sub(rows[:, None], padded[start:stop, :most], out=work)
-            sums[start:stop, :most] = work.sign_().sum(2)  # the sign of NaN is 0, as in inf - inf
+            sums[start:stop, :most] = work.sign_().sum(2)  # A NaN, such as inf - inf, adds 0.
             start = stop
         suspect = totals.isnan().nonzero()[:, 0]
         sums[suspect] += scores[row[suspect]].isnan().sum(1, keepdim=True)

@@ -56,7 +56,7 @@ def test_infinite_scores_tie_only_with_rivals_and_nan_never_flatters(buffer_rows
     values = torch.tensor([-torch.inf, -3e38, 0, 1e-45, 3e38, torch.inf, torch.nan])
     scores = values[torch.randint(7, (60, 12), generator=generator)]
     scores[:7] = values[:, None]
-    easy, hard = torch.rand(2, 60, 12, generator=generator) < 0.3  # they may overlap
+    easy, hard = torch.rand(2, 60, 12, generator=generator) < 0.3  # They may overlap.
     expected = []
     for row, answer in hard.nonzero().tolist():
         own, rivals = scores[row, answer], scores[row, ~(easy | hard)[row]]

@@ -192,7 +192,7 @@ def test_a_model_is_not_evaluated_on_facts_that_it_records(benchmark, fitted):
 def test_chosen_queries_honour_patterns_and_limit_and_refuse_another_split(benchmark, fitted):
     choice = {"split": "valid", "patterns": "2in,2p", "limit": 3, "seed": 5}
     expected, queries = qgraph.evaluate(fitted, benchmark, **choice), benchmark.queries("valid")
-    for _ in range(2):  # before and after its answers were read
+    for _ in range(2):  # The second time, the answers have been read already.
         report = qgraph.evaluate(fitted, queries, **choice)
         assert (report.patterns, report.settings) == (expected.patterns, expected.settings)
         assert queries.hard.rows == 14 * 6

@@ -40,7 +40,7 @@ def plain_ranks(model, kg, split, side):
 def test_metrics_are_those_of_counting(scorer, split):
     model = random_model(1, scorer, entities=19, facts=150)
     for table in (model.predictor.entities, model.predictor.relations):
-        table.mul_(2).round_()  # whole numbers multiply exactly, and tie often
+        table.mul_(2).round_()  # Whole numbers multiply exactly, and tie often.
     kg = with_test(model)
     report = qgraph.evaluate_links(model, kg, split=split)
     ranks = {side: list(plain_ranks(model, kg, split, side)) for side in ("tails", "heads")}
