@@ -116,9 +116,9 @@ def _read(path: Path, wanted: str | None) -> tuple[Tensor, Tensor, list[type[Sco
         raise ModelError(f"cannot import the factorizer {name!r}: use ComplEx or DistMult")
     if name and wanted and name.lower() != wanted.lower():
         raise ModelError(f"{path} says that it holds {name}, not {wanted}")
-    if wrong := [f"no {key}" for key in _KEYS if key not in tables] or [
-        f"a third table, {key}" for key in tables if key.startswith("embeddings.2")
-    ]:
+    wrong = [f"no {key}" for key in _KEYS if key not in tables]
+    wrong += [f"a third table, {key}" for key in tables if key.startswith("embeddings.2")]
+    if wrong:
         found = ", ".join(repr(key[:50]) for key in list(tables)[:8])
         raise ModelError(
             f"{path} has {wrong[0]}: it should be a saved state_dict() of ComplEx or DistMult, "
@@ -148,7 +148,7 @@ def _relations(
 ) -> tuple[Tensor, Tensor, Ids]:
     """Split ``table`` into relations and inverses, both ``[n, dim]``, and name the ``n`` rows."""
     if rows is None:
-        # kbc's trainer adds reciprocals even to data that has inverses
+        # The trainer of kbc adds reciprocals even to data that has inverses.
         doubled = paired and len(table) == 4 * len(names)
         table = table.chunk(2)[0] if doubled else table
     elif named := with_named_inverses(rows):

@@ -34,7 +34,7 @@ def read_ids(names: Names, ids: Ids) -> dict[str, int] | None:
             f"the {len(pairs):,} {names.kind} names given do not have the ids 0 to "
             f"{len(pairs) - 1:,}, one each"
         )
-    numbers = pairs and all(name == row for name, row in pairs)  # as CQD writes them for NELL
+    numbers = pairs and all(name == row for name, row in pairs)  # CQD writes such names for NELL.
     return None if numbers and not rows.keys() >= set(names.names) else rows
 
 
@@ -47,9 +47,8 @@ def _read_file(path: Path) -> Mapping[Any, Any]:
     except DataError as error:
         raise ModelError(str(error)) from error
     except (OSError, ValueError) as error:
-        raise ModelError(
-            f"cannot read {path} as lines of a name, a tab and an id: {error}"
-        ) from error
+        form = "lines of a name, a tab and an id"
+        raise ModelError(f"cannot read {path} as {form}: {error}") from error
 
 
 def with_named_inverses(rows: Mapping[str, int]) -> dict[str, tuple[int, int]]:

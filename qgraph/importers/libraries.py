@@ -15,6 +15,10 @@ from qgraph.kg.vocabulary import Names
 from qgraph.model import Model
 from qgraph.nn.scorers import ComplEx, DistMult, QuatE, RotatE, Scorer, TransE
 
+_INTERACTIONS: dict[str, type[Scorer]] = {
+    f"{kind.__name__}Interaction": kind for kind in (ComplEx, DistMult, TransE, RotatE, QuatE)
+}
+
 
 @torch.no_grad()
 def from_pykeen(
@@ -57,11 +61,7 @@ def from_pykeen(
         raise ModelError("a PyKEEN model has no names: pass the TriplesFactory it was trained on")
     kg, model = KnowledgeGraph.load(kg), getattr(model, "model", model)
     scorer, nodes, edges = _pykeen_tables(model)
-    pair = (
-        (edges[::2], edges[1::2])
-        if model.use_inverse_triples
-        else (edges, _inverses(scorer, edges))
-    )
+    pair = (edges[::2], edges[1::2]) if model.use_inverse_triples else _with_inverses(scorer, edges)
     ids = triples.entity_to_id, triples.relation_to_id
     predictor = align(kg, scorer, (nodes, *pair), *ids, device)
     _check_unseen(kg, triples)
@@ -70,39 +70,26 @@ def from_pykeen(
 
 def _pykeen_tables(model: Any) -> tuple[Scorer, Tensor, Tensor]:
     interaction: Any = getattr(model, "interaction", None)
-    scorer: Scorer
-    match type(interaction).__name__:
-        case "ComplExInteraction":
-            scorer = ComplEx()
-        case "DistMultInteraction":
-            scorer = DistMult()
-        case "QuatEInteraction":
-            scorer = QuatE()
-        case "RotatEInteraction":
-            scorer = RotatE()
-        case "TransEInteraction" if interaction.power_norm:
-            raise ModelError("cannot import PyKEEN's TransE with power_norm")
-        case "TransEInteraction":
-            scorer = TransE(interaction.p)
-        case _:
-            raise ModelError(
-                f"cannot import {type(model).__name__} from PyKEEN: "
-                "use ComplEx, DistMult, TransE, RotatE or QuatE"
-            )
+    name, kind = type(model).__name__, _INTERACTIONS.get(type(interaction).__name__)
+    if kind is None:
+        raise ModelError(
+            f"cannot import {name} from PyKEEN: use ComplEx, DistMult, TransE, RotatE or QuatE"
+        )
+    if kind is TransE and interaction.power_norm:
+        raise ModelError("cannot import PyKEEN's TransE with power_norm")
+    scorer = TransE(interaction.p) if kind is TransE else kind()
     tables = [*model.entity_representations, *model.relation_representations]
     if len(tables) != 2:
-        raise ModelError(
-            f"cannot import {type(model).__name__}: it has {len(tables)} tables, not 2"
-        )
+        raise ModelError(f"cannot import {name}: it has {len(tables)} tables, not 2")
     training = model.training
     try:
-        model.eval()  # calling a table applies its normaliser, and in training its dropout
+        model.eval()  # Calling a table applies its normaliser, and in training its dropout too.
         nodes, edges = (table(indices=None) for table in tables)
     finally:
         model.train(training)
     if isinstance(scorer, RotatE) and (edges.abs() - 1).abs().max() > 1e-3:
         raise ModelError("cannot import a RotatE whose relations are not of unit modulus")
-    sign = -1 if isinstance(scorer, QuatE) else 1  # PyKEEN negates this score
+    sign = -1 if isinstance(scorer, QuatE) else 1  # PyKEEN negates this score.
     return scorer, _in_blocks(nodes), sign * _in_blocks(edges)
 
 
@@ -119,9 +106,8 @@ def _check_unseen(kg: KnowledgeGraph, triples: Any) -> None:
     edges = rows_of(names.relations, triples.relation_to_id, len(triples.relation_to_id))
     head, relation, tail = kg.valid.T
     valid = torch.stack([nodes[head], edges[relation // 2], nodes[tail]], 1)
-    if seen := int(
-        torch.isin(encode(valid, size), encode(triples.mapped_triples.cpu(), size)).sum()
-    ):
+    trained = encode(triples.mapped_triples.cpu(), size)
+    if seen := int(torch.isin(encode(valid, size), trained).sum()):
         raise ModelError(
             f"the PyKEEN model was trained on {seen:,} of the graph's {len(valid):,} valid facts, "
             "and the calibrator needs unseen ones: give the graph the splits that PyKEEN had"
@@ -170,7 +156,7 @@ def from_pyg(
         entities = _numbers(kg.vocabulary.entities, len(nodes))
     if relations is None:
         relations = _numbers(kg.vocabulary.relations, len(edges))
-    tables = nodes, edges, _inverses(scorer, edges)
+    tables = nodes, *_with_inverses(scorer, edges)
     predictor = align(kg, scorer, tables, entities, relations, device)
     if check:
         check_fit(misranked_share(predictor, kg))
@@ -189,7 +175,7 @@ def _pyg_tables(model: Any) -> tuple[Scorer, Tensor, Tensor]:
     def table(*names: str) -> Tensor:
         return torch.cat([getattr(model, name).weight for name in names], 1)
 
-    match getattr(type(model), "forward", None):  # a subclass may score differently
+    match getattr(type(model), "forward", None):  # A subclass may score differently.
         case kge.ComplEx.forward:
             return ComplEx(), table("node_emb", "node_emb_im"), table("rel_emb", "rel_emb_im")
         case kge.DistMult.forward:
@@ -206,7 +192,7 @@ def _pyg_tables(model: Any) -> tuple[Scorer, Tensor, Tensor]:
     )
 
 
-def _inverses(scorer: Scorer, relations: Tensor) -> Tensor:
+def _with_inverses(scorer: Scorer, relations: Tensor) -> tuple[Tensor, Tensor]:
     inverses = scorer.invert(relations)
-    assert inverses is not None  # as for each scorer of these libraries
-    return inverses
+    assert inverses is not None  # Each scorer of these libraries can invert a relation.
+    return relations, inverses

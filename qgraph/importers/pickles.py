@@ -16,7 +16,7 @@ from torch import Tensor
 
 from qgraph.errors import ModelError
 
-_OLD_MAGIC = 0x1950A86A20F9469CFC6C  # opens the format that torch wrote before 1.6
+_OLD_MAGIC = 0x1950A86A20F9469CFC6C  # It opens the format that torch wrote before 1.6.
 _WRAPPERS = ("model_state_dict", "state_dict")
 _TYPES = {
     "FloatStorage": torch.float32,
@@ -83,7 +83,7 @@ def read_checkpoint(path: Path) -> tuple[str | None, dict[str, Tensor | None]]:
             }
     except OSError as error:
         raise ModelError(f"cannot read {path}: {error.strerror or error}") from error
-    except Exception as error:  # damaged pickles raise nearly anything
+    except Exception as error:  # Damaged pickles raise nearly anything.
         raise ModelError(f"{path} is damaged or not a PyTorch checkpoint: {error}") from error
 
 

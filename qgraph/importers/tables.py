@@ -17,7 +17,7 @@ from qgraph.training.pipeline import complete
 log = logging.getLogger(__name__)
 
 _FACTS_CHECKED = 500
-_MOST_MISRANKED = 0.35  # chance is 0.5
+_MOST_MISRANKED = 0.35  # Chance would misrank half.
 
 
 def align(

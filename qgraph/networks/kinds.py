@@ -93,7 +93,7 @@ def options_of(network: nn.Module) -> dict[str, Any] | None:
         return None
 
 
-def predictor_in(network: nn.Module) -> tuple[str, LinkPredictor] | None:
-    """The network's link predictor, with the prefix of its keys in the state."""
+def predictor_in(network: nn.Module) -> tuple[str, LinkPredictor | None]:
+    """The network's link predictor, if any, after the prefix of its keys in the state."""
     found = network.named_modules()
-    return next(((name, part) for name, part in found if isinstance(part, LinkPredictor)), None)
+    return next(((at, part) for at, part in found if isinstance(part, LinkPredictor)), ("", None))

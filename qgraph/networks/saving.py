@@ -11,23 +11,15 @@ from qgraph.benchmark.checks import overlap
 from qgraph.benchmark.folder import Benchmark
 from qgraph.errors import ModelError
 from qgraph.io import storage
-from qgraph.networks.kinds import (
-    NETWORKS,
-    Network,
-    build,
-    find_class,
-    name_of,
-    options_of,
-    predictor_in,
-    takes_predictor,
-)
+from qgraph.networks import kinds
+from qgraph.networks.kinds import NETWORKS, Network
 from qgraph.nn.lessons import Lesson, by_fingerprint, lessons_of, note_loading
 from qgraph.nn.predictor import LinkPredictor
 from qgraph.nn.scorers import SCORERS
 from qgraph.tensors import resolve_device
 
-_FACTS = ".learned_from"  # no key of a state dict starts with a dot
-_VOCABULARY = "_qgraph_vocabulary"  # the attribute with the fingerprint of a loaded network's names
+_FACTS = ".learned_from"  # No key of a state dict starts with a dot.
+_VOCABULARY = "_qgraph_vocabulary"  # A loaded network keeps its names' fingerprint here.
 
 
 def describe(network: nn.Module, benchmark: Benchmark) -> dict[str, Any]:
@@ -38,14 +30,14 @@ def describe(network: nn.Module, benchmark: Benchmark) -> dict[str, Any]:
     names, kind = benchmark.kg.vocabulary, type(network)
     manifest = {
         "written_by": __version__,
-        "network": name_of(kind),
-        "options": options_of(network),
+        "network": kinds.name_of(kind),
+        "options": kinds.options_of(network),
         "data": benchmark.name,
         "vocabulary": names.fingerprint,
         "sizes": {"num_entities": names.num_entities, "num_relations": names.num_relations},
     }
-    if takes_predictor(kind):
-        prefix, predictor = predictor_in(network) or ("", None)
+    if kinds.takes_predictor(kind):
+        prefix, predictor = kinds.predictor_in(network)
         scorer = getattr(predictor, "scorer", None)
         name = next((name for name, known in SCORERS.items() if type(scorer) is known), None)
         if name is None:
@@ -77,7 +69,8 @@ def save(
     """
     benchmark = Benchmark.load(data)
     manifest = describe(network, benchmark)
-    tensors = {key: value.clone() for key, value in network.state_dict().items()}  # unties them
+    # Tied weights share their memory, which safetensors refuses.
+    tensors = {key: value.clone() for key, value in network.state_dict().items()}
     own = Lesson(benchmark.kg.vocabulary, benchmark.kg.train)
     for names, facts in by_fingerprint([own, *lessons_of(network)]).items():
         tensors[_FACTS if names == own.fingerprint else f"{_FACTS}.{names}"] = facts.int()
@@ -131,14 +124,14 @@ def load(
             raise ModelError(f"the weights in {folder} do not fit this {name}, first at {key}")
     network.load_state_dict(tensors)
     note_loading(network, lessons)
-    if not hasattr(network, _VOCABULARY):  # a module may be loaded into more than once
+    if not hasattr(network, _VOCABULARY):  # A module may be loaded into more than once.
         network.register_forward_pre_hook(_check_batch, with_kwargs=True)
     setattr(network, _VOCABULARY, manifest["vocabulary"])
     return network.to(device).eval()
 
 
 def _take_lessons(manifest: dict, tensors: dict[str, Tensor]) -> list[Lesson]:
-    """Move them out of ``tensors``. The key of one under other names ends in their fingerprint."""
+    """Take the lessons out of ``tensors``. A key ends in a fingerprint if it is for other names."""
     lessons = []
     for key in [key for key in tensors if key.startswith(_FACTS)]:
         names = manifest["vocabulary"] if key == _FACTS else int(key.rpartition(".")[2])
@@ -167,7 +160,7 @@ def _make(folder: str | Path, manifest: dict, tensors: dict[str, Tensor], given:
             raise ModelError(f"{folder} needs the scorer {saved['scorer']!r}: register it first")
         tables = (tensors[f"{saved['at']}.{table}"] for table in ("entities", "relations"))
         supplied["predictor"] = LinkPredictor(SCORERS[saved["scorer"]](**saved["options"]), *tables)
-    return build(find_class(given or name), supplied, manifest["options"])
+    return kinds.build(kinds.find_class(given or name), supplied, manifest["options"])
 
 
 def _check_data(manifest: dict, lessons: list[Lesson], benchmark: Benchmark) -> None:

@@ -4,8 +4,9 @@ import copy
 import logging
 import math
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from itertools import chain, repeat
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -36,7 +37,7 @@ log = logging.getLogger(__name__)
 
 _EPOCHS = 10
 _CHECKS = 5
-_WARM_UP = 0.02  # the share of the run over which the learning rate rises
+_WARM_UP = 0.02  # The learning rate rises over this share of the run.
 
 
 @dataclass
@@ -155,7 +156,7 @@ def train(
         note_training(network, Lesson(benchmark.kg.vocabulary, benchmark.kg.train))
         start, done = clock(), 0.0
         with progress_bar(type(network).__name__, 100, "%", progress) as bar:
-            for step, batch in enumerate(_forever(loader), 1):
+            for step, batch in enumerate(chain.from_iterable(repeat(loader)), 1):
                 warm = min(1, max(done, 1 / min(steps, len(loader) + 1000)) / _WARM_UP)
                 optimiser.param_groups[0]["lr"] = rate * warm * (1 - done)
                 network.train()
@@ -226,11 +227,6 @@ def _validation_queries(network: nn.Module, benchmark: Benchmark, limit: int) ->
         return answerable(network, benchmark.queries("valid", limit=limit))
     log.warning("%s has no validation queries, so the last weights are kept", benchmark.name)
     return None
-
-
-def _forever(loader: DataLoader) -> Iterator[QueryBatch]:
-    while True:
-        yield from loader
 
 
 def _step(optimiser: torch.optim.Optimizer, loss: torch.Tensor) -> float:

@@ -47,7 +47,7 @@ def own(tmp_path, monkeypatch):
     (tmp_path / "own_networks.py").write_text(OWN)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", sys.path.copy())
-    log = logging.getLogger("qgraph")  # the command line sets it up
+    log = logging.getLogger("qgraph")  # The command line sets it up.
     monkeypatch.setattr(log, "handlers", [])
     monkeypatch.setattr(log, "level", log.level)
     yield "own_networks:Bag"
