@@ -140,9 +140,7 @@ def _clear(folder: Path, weights: str | None) -> None:
     shutil.rmtree(folder / _SCRATCH, ignore_errors=True)
     for path in folder.iterdir():
         if _LEFT_OVER.fullmatch(path.name) and path.name != weights:
-            with suppress(
-                OSError
-            ):  # Windows keeps a file that is being read until a later save.
+            with suppress(OSError):  # Windows keeps a file that is being read until a later save.
                 path.unlink()
 
 

@@ -127,7 +127,7 @@ def _say_the_same(
             return True
         palette: dict[object, int] = {}
         colours = [_refined(*side, palette) for side in zip(sides, colours, strict=True)]
-        if len(palette) == len(sizes):  # the surroundings tell no more, so one tie is broken
+        if len(palette) == len(sizes):  # The surroundings tell no more, so one tie is broken.
             tied = Counter(colours[0].values())
             if not (node := next((node for node in ours if tied[colours[0][node]] > 1), None)):
                 return False

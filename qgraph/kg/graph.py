@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from torch_geometric.data import Data
 
 SPLITS = ("train", "valid", "test")
-MASKS = {"train": "train_mask", "valid": "val_mask", "test": "test_mask"}  # PyG's names
+MASKS = {"train": "train_mask", "valid": "val_mask", "test": "test_mask"}  # PyG names them so.
 
 
 def _no_facts() -> Tensor:

@@ -18,7 +18,7 @@ HELD_OUT = 0.05
 MIRRORED = 0.8
 """Two relations mirror each other if each has at least this share of the other's pairs."""
 
-_PARALLEL = 64  # facts between two entities that are compared with each other
+_PARALLEL = 64  # At most so many facts between two entities are compared with each other.
 _NAMED = 5
 
 
@@ -51,9 +51,8 @@ def mirror_groups(facts: Tensor, num_entities: int, share: float = MIRRORED) -> 
     twins = (shared >= share * larger)[kind]
     first, second = first[twins], second[twins]
     while not torch.equal(label[first], label[second]):
-        label.scatter_reduce_(0, first, label[second], "amin").scatter_reduce_(
-            0, second, label[first], "amin"
-        )
+        label.scatter_reduce_(0, first, label[second], "amin")
+        label.scatter_reduce_(0, second, label[first], "amin")
     return label
 
 
@@ -88,17 +87,14 @@ def choose_held_out(facts: Tensor, names: Vocabulary, count: int, seed: int) -> 
     if not free.any():
         log.warning("no fact can be held out, as each is the only one of an entity or relation")
         return free
-    sizes, spared = (
-        r.bincount(minlength=names.num_relations) for r in (facts[:, 1], facts[free, 1])
-    )
-    lacking = ((sizes > 0) & (spared == 0)).nonzero()[:, 0].tolist()
-    if lacking:
+    sizes = facts[:, 1].bincount(minlength=names.num_relations)
+    spared = facts[free, 1].bincount(minlength=names.num_relations)
+    if lacking := ((sizes > 0) & (spared == 0)).nonzero()[:, 0].tolist():
         shown = ", ".join(printable(names.relation_label(r)) for r in lacking[:_NAMED])
-        more = f" and {len(lacking) - _NAMED:,} more relations" if lacking[_NAMED:] else ""
+        shown += f" and {len(lacking) - _NAMED:,} more relations" if lacking[_NAMED:] else ""
         log.warning(
-            "no fact of %s%s could be held out, as each is the last one of an entity or of the "
+            "no fact of %s could be held out, as each is the last one of an entity or of the "
             "relation: no figure covers those facts",
             shown,
-            more,
         )
     return earliest(free, place, count)

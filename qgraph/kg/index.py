@@ -50,15 +50,14 @@ class FactIndex:
         self.num_entities, self.num_relations = num_entities, num_relations
         inverses = _key(facts[:, 2], inverse_of(facts[:, 1]), facts[:, 0], num_entities)
         keys = torch.cat([encode(facts, num_entities), inverses])
-        keys.numpy().sort()  # in place, and several times faster than torch
+        keys.numpy().sort()  # NumPy sorts in place, and several times faster than torch.
         pair_of_edge = keys // num_entities
         self.tails = keys.sub_(pair_of_edge, alpha=num_entities)
         self.pairs, counts = pair_of_edge.unique_consecutive(return_counts=True)
         self.heads = pair_of_edge.remainder_(num_entities)
         self.pair_ptr = offsets(counts)
-        self.relation_ptr = torch.searchsorted(
-            self.pairs, torch.arange(num_relations + 1) * num_entities
-        )
+        first_keys = torch.arange(num_relations + 1) * num_entities
+        self.relation_ptr = torch.searchsorted(self.pairs, first_keys)
         self.edge_ptr = self.pair_ptr[self.relation_ptr]
         self.degree = torch.bincount(self.heads, minlength=num_entities)
 

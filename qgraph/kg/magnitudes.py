@@ -17,7 +17,7 @@ class ValueSpace(IntEnum):
     """Only members of one positive family have an order. Languages count up from ``TAGGED``."""
 
     NAN = -2
-    OPAQUE = -1  # a literal of another datatype, or one that does not fit its datatype
+    OPAQUE = -1  # The literal has another datatype, or does not fit its own.
     RESOURCE = 0
     NUMBER = 1
     DATE = 2
@@ -34,7 +34,7 @@ class Precision(IntEnum):
     EXACT = 0
     FLOAT = 1
     DOUBLE = 2
-    ZONELESS = 3  # a date or a year that may be meant in any time zone
+    ZONELESS = 3  # The date or year may be meant in any time zone.
 
 
 class Magnitude(NamedTuple):
@@ -184,7 +184,7 @@ def _time(text: str) -> Reading | None:
     if not (found := _TIME.fullmatch(text)):
         return None
     part = {name: float(cell or 0) for name, cell in found.groupdict().items()}
-    cycles, year = divmod(int(part["year"]), 400)  # the calendar repeats, and Python's is short
+    cycles, year = divmod(int(part["year"]), 400)  # The calendar repeats, and Python's is short.
     try:
         days = date(year + 400, int(part["month"]), int(part["day"])).toordinal() + cycles * 146_097
     except ValueError:

@@ -16,8 +16,8 @@ def _position(names: Names, text: str, labelled: bool) -> int:
     """The id of a name or label, or -1. ``labelled`` text has its own label, so it is a name."""
     if text in names.ids or labelled or not (found := names.candidates(text)):
         return names.ids.get(text, -1)
-    if text.isdecimal() and found[0].isdecimal():  # one more numeric name, and no title like 1984
-        return -1
+    if text.isdecimal() and found[0].isdecimal():
+        return -1  # Where names are numbers, this is a new name and not a title such as 1984.
     try:
         return names.find(text)
     except QueryError as error:

@@ -30,9 +30,8 @@ class Sets(NamedTuple):
         ``ordered`` promises that these are sorted and distinct already.
         """
         keys = torch.add(entity, row, alpha=width)
-        return cls(
-            keys if ordered else distinct(keys), keys.new_zeros(rows, dtype=torch.bool), width
-        )
+        flipped = keys.new_zeros(rows, dtype=torch.bool)
+        return cls(keys if ordered else distinct(keys), flipped, width)
 
     @classmethod
     def join(cls, parts: Sequence[Sets]) -> Sets:
@@ -98,7 +97,7 @@ class Sets(NamedTuple):
         return Sets.of(row[kept], entity[kept], self.rows, self.width, ordered=True)
 
     def without(self, others: Sets) -> Sets:
-        """The same for the members that ``others`` lacks."""
+        """Row by row, the members that ``others`` lacks. No row of the result is flipped."""
         return self.within(others.complement())
 
     def union(self, owner: Tensor, rows: int) -> Sets:

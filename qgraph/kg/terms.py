@@ -11,19 +11,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from qgraph.kg import magnitudes
 from qgraph.kg.edges import EdgeLookup
 from qgraph.kg.graph import KnowledgeGraph
 from qgraph.kg.index import FactIndex
 from qgraph.kg.iris import ABSOLUTE, local_name
-from qgraph.kg.magnitudes import (
-    Magnitude,
-    Reading,
-    ValueSpace,
-    read_literal,
-    read_name,
-    rests,
-    to_single,
-)
+from qgraph.kg.magnitudes import Magnitude, Reading, ValueSpace, read_name, to_single
 from qgraph.kg.values import EMBEDDED, INTEGER, KIND, RDF, RDFS_LABEL, Literal, Values, best_labels
 from qgraph.kg.vocabulary import Names
 
@@ -35,6 +28,7 @@ COUNTED = 2**31
 
 _TYPES = (RDF + "type", "rdf:type", "a", "type")
 LiteralKey = tuple[str, str, str]
+_LongNumbers = dict[float, dict[int, Decimal]]
 
 
 class Terms:
@@ -51,7 +45,7 @@ class Terms:
         self.graph, self.vocabulary, self.values = graph, graph.vocabulary, graph.values
         self.facts, self.num_entities = facts.to(torch.device("cpu")), facts.num_entities
         self._scales: dict[bool, _Scale] = {}
-        self.cache: dict[str, Any] = {}  # for what others derive from the terms
+        self.cache: dict[str, Any] = {}  # Others keep here what they derive from the terms.
 
     @cached_property
     def relations(self) -> Names:
@@ -184,7 +178,7 @@ class Terms:
         ]
         more = torch.from_numpy(np.array(rows, np.int64).reshape(-1, 3))
         statements = torch.cat([self.graph.facts("valid").cpu(), more])
-        if (more[:, 2] < self.num_entities).any():  # a literal that is embedded may also be a fact
+        if (more[:, 2] < self.num_entities).any():  # An embedded literal may also be in a fact.
             statements = statements.unique(dim=0)
         return FactIndex(statements, len(self.names), self.kind_relation + 2)
 
@@ -232,7 +226,7 @@ class _Scale:
         self.strict, self.table = strict, np.zeros((len(terms.names), 4), order="F")
         self.texts = sorted(terms.by_text)
         self.languages = sorted({language for _, _, language in terms.literals})
-        self.long: dict[float, dict[int, Decimal]] = {}
+        self.long: _LongNumbers = {}
         self.named = np.zeros(len(self.table), bool)
         names = enumerate(terms.vocabulary.entities.names)
         numeric = ((term, read_name(name)) for term, name in names if name[:1] in "0123456789+-.")
@@ -243,22 +237,19 @@ class _Scale:
         self.long = self.enter(self.table, readings)
 
     def read(self, text: str, datatype: str, language: str) -> Reading:
-        found = read_literal(text, datatype, self.strict)
+        found = magnitudes.read_literal(text, datatype, self.strict)
         if found.family != ValueSpace.TEXT:
             return found
         tagged = ValueSpace.TAGGED + _rank(self.languages, language)
-        return Reading(
-            tagged if language and self.strict else ValueSpace.TEXT, _rank(self.texts, text)
-        )
+        family = tagged if language and self.strict else ValueSpace.TEXT
+        return Reading(family, _rank(self.texts, text))
 
-    def enter(
-        self, table: np.ndarray, readings: dict[int, Reading]
-    ) -> dict[float, dict[int, Decimal]]:
+    def enter(self, table: np.ndarray, readings: dict[int, Reading]) -> _LongNumbers:
         """Write the ``readings`` of some terms to ``table``, and give the long numbers by key.
 
         Those of the graph's long numbers that share a key with one are ranked again among them.
         """
-        long: dict[float, dict[int, Decimal]] = {}
+        long: _LongNumbers = {}
         for column, fields in zip(table.T, zip(*readings.values(), strict=True), strict=False):
             column[list(readings)] = fields
         for term, found in readings.items():
@@ -267,7 +258,7 @@ class _Scale:
                     long[found.key] = dict(self.long.get(found.key, {}))
                 long[found.key][term] = found.digits
         for key, numbers in long.items():
-            table[list(numbers), 2] = rests(key, numbers.values())
+            table[list(numbers), 2] = magnitudes.rests(key, numbers.values())
         return long
 
 
@@ -357,7 +348,7 @@ class Universe:
         _, family, key, rest, *_ = self.magnitudes(distinct)
         texts = np.where(family > 0, "", self.spell(distinct))
         texts = objects([text and f"{not text.startswith('_:'):d}{text}" or "" for text in texts])
-        # Unbound first, then resources, then literals. Equal values share a place.
+        # Unbound terms come first, then resources, then literals. Equal values share a place.
         family = np.where(family < 0, np.inf, np.minimum(family, ValueSpace.TEXT))
         keys = np.stack([family, key, rest, np.unique(texts, return_inverse=True)[1]], 1)
         return np.unique(keys, axis=0, return_inverse=True)[1].reshape(-1)[place]

@@ -128,10 +128,8 @@ class Values:
         return self.table.filter(self._among("relation", relations))
 
     def rows(self, *relations: str) -> list[Row]:
-        """The same as tuples. By default, those of all :attr:`roles`."""
-        if not self:
-            return []
-        return _tuples(self.where(*relations or self.roles))
+        """The rows of some relations as tuples. By default, those of all :attr:`roles`."""
+        return _tuples(self.where(*relations or self.roles)) if self else []
 
     def about(self, heads: Collection[str]) -> list[Row]:
         """The rows of some ``heads``, those of ``FORMER`` included."""

@@ -14,7 +14,7 @@ from qgraph.kg.iris import ABSOLUTE, Iri, Short, local_name
 
 _CANDIDATES_SHOWN = 10
 _RELATIONS_SHOWN = 20
-_COMPARED = 2000  # names that are compared in full with a misspelt one
+_COMPARED = 2000  # At most so many names are compared in full with a misspelt one.
 
 
 class Names:
@@ -138,7 +138,7 @@ class Names:
         """What ``text``, which is not itself a name, may stand for."""
         if not isinstance(text, Iri | Short):
             return self._labelled.get(text) or self._local.get(text, [])
-        if isinstance(text, Iri) and self._local:  # in RDF, another namespace is another resource
+        if isinstance(text, Iri) and self._local:  # In RDF, another namespace is another resource.
             return []
         spellings = text.plain if isinstance(text, Iri) else (text,)
         for spelling in (*spellings, *map(unquote, spellings)):
@@ -152,7 +152,7 @@ class Names:
         wanted = text.casefold()[:200]
         spellings = {s.casefold(): s for s in (*self.names, *self._labelled)}
         pool = list(spellings)
-        if len(pool) > _COMPARED:  # difflib is slow: keep the names with the most pieces in common
+        if len(pool) > _COMPARED:  # Difflib is slow, so only names that share most pieces stay.
             pieces = {wanted[i : i + 3] for i in range(0, max(len(wanted) - 2, 1), 2)}
             pool.sort(key=lambda s: (-sum(p in s for p in pieces), abs(len(s) - len(wanted))))
             pool = pool[:_COMPARED]

@@ -19,7 +19,7 @@ WILD = {
 }
 with (CASES / "expected.tsv").open(encoding="utf-8") as file:
     ROWS = list(csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE))
-# The graph as it is shown, where that is not WILD: what is renamed, or None for another graph.
+# Where a graph is not shown as WILD, these say what is renamed. None stands for another graph.
 IDS = {"otter": "0", "heron": "1", "trout": "2", "mayfly": "3", "river": "4", "marsh": "5"}
 NUMBERS = {"eats": "0", "lives_in": "1"}
 SHOWN = {

@@ -120,7 +120,7 @@ def test_graphml(load):
     assert named(load("\n".join(nx.generate_graphml(keyed)))) == {
         (u, key, v) for u, v, key in keyed.edges
     }
-    with pytest.raises(DataError, match="which edge attribute"):  # e0 and e1 are no relations
+    with pytest.raises(DataError, match="which edge attribute"):  # Edge ids are no relations.
         load(GRAPHML.replace('"label"', '"colour"'))
 
 

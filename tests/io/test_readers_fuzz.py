@@ -67,7 +67,7 @@ def as_parquet():
     return buffer.getvalue()
 
 
-SAMPLES = {  # the content, and its number of facts
+SAMPLES = {  # Each has its content and its number of facts.
     "facts.csv": (CLEAN.encode(), 3),
     "facts.tsv": (TABS.encode(), 3),
     "facts.sif": (b"a pp b c\nb pd c\nd\n", 3),

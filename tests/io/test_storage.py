@@ -214,7 +214,7 @@ def test_reading_writes_nothing_and_leaves_nothing_mapped(tmp_path):
     held = [storage.load(tmp_path), storage.read_tensors(weights(tmp_path))]
     assert str(tmp_path) not in Path("/proc/self/maps").read_text()
     assert tmp_path.stat().st_mtime == 0
-    held.append(load_file(weights(tmp_path)))  # a mapping would have shown
+    held.append(load_file(weights(tmp_path)))  # This shows that a mapping would have been seen.
     assert str(tmp_path) in Path("/proc/self/maps").read_text()
 
 
