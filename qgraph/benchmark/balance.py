@@ -43,7 +43,7 @@ class BalancedSampler(Sampler):
         share = -(-count // most)
         for edges in range(most, 0, -1):  # The rarest comes first, as it limits the others.
             walker.seen = set(taken)
-            found = self._needing(structure, walker, edges, share)
+            found = self._needing(walker, edges, share)
             if not found:
                 log.info("%s %s: found no answer that needs %d edges", split, pattern, edges)
                 share = share if parts else -(-count // max(edges - 1, 1))
@@ -60,13 +60,12 @@ class BalancedSampler(Sampler):
         quota = min(len(part.hard.keys) for part in parts)
         return _join([_subsample(part, max(quota, len(part.leaves)), walker) for part in parts])
 
-    def _needing(
-        self, structure: Structure, walker: Walker, edges: int, count: int
-    ) -> Sample | None:
+    def _needing(self, walker: Walker, edges: int, count: int) -> Sample | None:
         """Up to ``count`` queries, with only those hard answers that need ``edges`` edges."""
-        parts, found, tried, idle = [], 0, 0, 0
+        structure, parts = walker.structure, []
+        found = tried = idle = 0
         while found < count and tried < TRIES * max(count, 100) and idle < _PATIENCE:
-            walks = [self._walk(structure, walker, edges) for _ in range(_CHOICES_PER_ROUND)]
+            walks = [self._walk(walker, edges) for _ in range(_CHOICES_PER_ROUND)]
             size = min(max(4 * (count - found), tried // 2, 256), 2**14)
             fresh = walker.unseen(walker.shuffle(torch.cat(walks))[:size])
             tried, idle = tried + size, 0 if len(fresh) else idle + 1
@@ -78,16 +77,16 @@ class BalancedSampler(Sampler):
                 found += len(parts[-1].leaves)
         return _first(_join(parts), min(found, count)) if found else None
 
-    def _walk(self, structure: Structure, walker: Walker, edges: int) -> Tensor:
+    def _walk(self, walker: Walker, edges: int) -> Tensor:
         """Walks on which a random choice of ``edges`` hops take held-out edges."""
-        stage, negated = self.stage, list(_hops(structure))
+        stage, negated = self.stage, list(_hops(walker.structure))
         asserted = torch.tensor([hop for hop, under in enumerate(negated) if not under])
         held = walker.shuffle(asserted)[:edges].tolist()
         indexes = [
             stage.added if hop in held else stage.after if under else stage.before
             for hop, under in enumerate(negated)
         ]
-        return walker.walk(structure, _WALKS, indexes[0], iter(indexes))
+        return walker.walk(_WALKS, indexes[0], iter(indexes))
 
 
 def _hops(structure: Structure, negated: bool = False) -> Iterator[bool]:

@@ -123,11 +123,6 @@ def to_leaves(structure: Structure, queries: Sequence[Structure]) -> Tensor:
     return torch.from_numpy(np.array(columns(structure, queries), dtype=np.int64).T.copy())
 
 
-def to_shape(structure: Structure) -> Shape:
-    """The shape that all queries of ``structure`` have."""
-    return encode(to_query(structure, range(len(flatten(structure))))).shape
-
-
 def asserted_atoms(shape: Shape) -> list[int]:
     """The atoms beneath an even number of negations: only these can gain from a new fact."""
     return [edge for edge, negated in _atoms(shape) if not negated]

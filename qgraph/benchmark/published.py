@@ -53,7 +53,7 @@ def easy_and_hard(
 
 
 def _read(file: Path, tuples: Sequence[Structure], width: int, complete: bool) -> Sets:
-    """Unless it has to be ``complete``, a file may leave out a query without answers."""
+    """The answers of ``tuples``. A file that need not be ``complete`` may omit empty sets."""
     table = betae.read_pickle(file)
     if complete and (absent := sum(query not in table for query in tuples)):
         raise DataError(f"{file} does not match the queries: it lacks {absent} of them")

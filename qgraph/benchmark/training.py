@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from qgraph.benchmark.answers import answers, empty_sets, take_rows
-from qgraph.benchmark.notation import structure_of
 from qgraph.benchmark.patterns import flatten, to_group
 from qgraph.benchmark.walks import Walker, one_hop_queries, rows_at_once
 from qgraph.kg.index import FactIndex
@@ -26,19 +25,19 @@ _EXHAUSTED = 0.02  # Drawing ends once a smaller share of a round's walks gives 
 
 def draw_training(index: FactIndex, pattern: str, count: int, seed: int) -> tuple[Tensor, Sets]:
     """Up to ``count`` distinct queries ``[n, leaves]`` that ``index`` answers, and the answers."""
-    structure, walker = structure_of(pattern), Walker(pattern, "train", seed)
+    walker = Walker(pattern, "train", seed)
     if pattern == "1p":
         leaves = walker.shuffle(one_hop_queries(index))[:count]
-        return leaves, answers(index, [to_group(structure, leaves)])
-    kept = [torch.empty(0, len(flatten(structure)), dtype=torch.long)]
+        return leaves, answers(index, [to_group(walker.structure, leaves)])
+    kept = [torch.empty(0, len(flatten(walker.structure)), dtype=torch.long)]
     found, wanted = [empty_sets(0, index.num_entities)], count
     while wanted:
         walks, before = max(min(4 * wanted, 2**15), 2**10), wanted
-        fresh = walker.unseen(walker.walk(structure, walks, index, repeat(index)))
+        fresh = walker.unseen(walker.walk(walks, index, repeat(index)))
         while wanted and len(fresh):
             size = min(wanted + wanted // 4 + 64, rows_at_once(index))
             leaves, fresh = fresh[:size], fresh[size:]
-            sets = answers(index, [to_group(structure, leaves)])
+            sets = answers(index, [to_group(walker.structure, leaves)])
             sizes = sets.sizes()
             rows = ((sizes > 0) & (sizes <= MAX_ANSWERS)).nonzero()[:wanted, 0]
             kept.append(leaves[rows])

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from qgraph.benchmark.notation import structure_of
 from qgraph.benchmark.patterns import MARKS, PATTERNS, Structure, is_path
 from qgraph.kg.index import FactIndex
 from qgraph.kg.inverses import inverse_of
@@ -20,7 +21,7 @@ class Walker:
             stream = 2 * (seed * len(PATTERNS) + list(PATTERNS).index(pattern)) + (split == "test")
         else:
             stream = zlib.crc32(f"{pattern} {split} {seed}".encode())
-        self.draws = Draws(stream, torch.device("cpu"))
+        self.structure, self.draws = structure_of(pattern), Draws(stream, torch.device("cpu"))
         self.seen: set[tuple[int, ...]] = set()
 
     def shuffle(self, rows: Tensor) -> Tensor:
@@ -32,16 +33,14 @@ class Walker:
         self.seen.update(fresh)
         return torch.tensor(fresh, dtype=torch.long).view(len(fresh), leaves.shape[1])
 
-    def walk(
-        self, structure: Structure, count: int, graph: FactIndex, indexes: Iterator[FactIndex]
-    ) -> Tensor:
+    def walk(self, count: int, graph: FactIndex, indexes: Iterator[FactIndex]) -> Tensor:
         """The queries ``[n, leaves]`` that ``count`` walks from entities of ``graph`` give.
 
         Each hop takes its edges from the next of ``indexes``, the hops at the answer first.
         """
         connected = graph.degree.nonzero()[:, 0]
         targets = connected[self.draws.below(torch.full((count,), len(connected)))]
-        leaves, usable = self._ground(structure, targets, indexes)
+        leaves, usable = self._ground(self.structure, targets, indexes)
         return leaves[usable]
 
     def _within(self, bounds: Tensor, ranges: Tensor) -> Tensor:

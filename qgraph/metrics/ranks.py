@@ -102,7 +102,3 @@ class Ranker:
         suspect = totals.isnan().nonzero()[:, 0]
         sums[suspect] += scores[row[suspect]].isnan().sum(1, keepdim=True)
         return torch.empty_like(targets).index_put_((places[real],), sums[real])
-
-    def metrics(self, ids: Tensor, scores: Tensor) -> Tensor:
-        """``[n, len(METRICS)]``: each query's mean over its hard answers."""
-        return mean_metrics(*self.ranks(ids, scores), len(ids))

@@ -21,7 +21,7 @@ from qgraph.benchmark.patterns import NEGATED, PATTERNS, flatten, to_query
 from qgraph.benchmark.sampler import sample
 from qgraph.io import betae, download
 from qgraph.kg.sets import Sets
-from qgraph.metrics.ranks import Ranker
+from qgraph.metrics.ranks import Ranker, mean_metrics
 from qgraph.tensors import dot_all, largest
 
 
@@ -46,7 +46,8 @@ def test_ranks_with_ties_are_brute_force(buffer_rows):
     ranker.buffer = ranker.buffer[:buffer_rows]
     ids = torch.randperm(40, generator=generator)
     expected = [plain_metrics(scores[i].numpy(), easy[i].numpy(), hard[i].numpy()) for i in ids]
-    np.testing.assert_allclose(ranker.metrics(ids, scores[ids]), expected, rtol=1e-6)
+    found = mean_metrics(*ranker.ranks(ids, scores[ids]), len(ids))
+    np.testing.assert_allclose(found, expected, rtol=1e-6)
 
 
 @pytest.mark.parametrize("padding", [0, 5])
