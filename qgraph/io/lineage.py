@@ -23,11 +23,11 @@ class Lineage:
 
     @classmethod
     def loaded(cls, folder: Path, revision: str) -> Lineage:
-        """That of a model that was just read from ``folder``."""
+        """The lineage of a model that was just read from ``folder``."""
         return cls({folder.resolve(): revision}, is_new=False)
 
     def child(self) -> Lineage:
-        """That of a model that is made from this one."""
+        """The lineage of a model that is made from this one."""
         return Lineage({}, (*self.earlier, self.own), is_new=False)
 
     def record(self, folder: Path, revision: str) -> None:

@@ -31,7 +31,7 @@ def renamed(statement: Statement, names: Mapping[str, str]) -> Statement:
 
 
 def fresh_names(blanks: Sequence[str], taken: Container[str]) -> dict[str, str]:
-    """A name for each of ``blanks`` that is ``taken``, which neither it nor they have."""
+    """A new name for each of ``blanks`` that is ``taken``. No new name is in either."""
     own, numbered = set(blanks), (f"_:b{number}" for number in count(1))
     free = (name for name in numbered if name not in taken and name not in own)
     return {name: next(free) for name in blanks if name in taken}

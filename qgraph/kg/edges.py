@@ -40,7 +40,7 @@ class EdgeLookup:
         return self.pairs[first:last] - relation * self.width
 
     def statistics(self, relation: int) -> tuple[int, int, float]:
-        """Its numbers of heads and of edges, and how many edges a join can expect at one head."""
+        """A relation's numbers of heads and of edges, and the edges a join expects at one head."""
         if relation not in self._statistics:
             first, last = self.relation_ptr[relation : relation + 2]
             sizes = np.diff(self.pair_ptr[first : last + 1]).astype(float)
@@ -59,7 +59,7 @@ class EdgeLookup:
         return int(self.find(np.array([head]), np.array([relation]))[1][0])
 
     def contains(self, heads: np.ndarray, relations: np.ndarray, tails: np.ndarray) -> np.ndarray:
-        """``[n]``, by a binary search within each head's tails."""
+        """``[n]``: whether each is an edge, by a binary search within its head's tails."""
         low, size = self.find(heads, relations)
         rows = size.nonzero()[0]
         low, size, wanted = low[rows], size[rows], tails[rows]

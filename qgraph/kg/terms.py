@@ -65,7 +65,7 @@ class Terms:
 
     @cached_property
     def plain(self) -> Terms:
-        """The same without values and kinds, which take time to unpack."""
+        """These terms without values and kinds, which take time to unpack."""
         return Terms(replace(self.graph, values=Values()), self.facts) if self.values else self
 
     @cached_property
@@ -105,7 +105,7 @@ class Terms:
 
     @cached_property
     def kinds(self) -> Names:
-        """Those from a labels file. Their ids follow the resources'."""
+        """The kinds that a labels file gave. Their ids follow the resources'."""
         found = sorted({row[2] for row in self._rows if row[1] == KIND})
         return Names("kind", found, {kind: local_name(kind) for kind in found})
 
@@ -312,7 +312,7 @@ class Universe:
         return table, np.append(scale.named, np.zeros(more, bool))
 
     def magnitudes(self, ids: np.ndarray | None = None) -> Magnitude:
-        """Of ``ids`` ``[n]``, or by default of all that are not the result of a count."""
+        """The sort keys of ``ids`` ``[n]``, or by default of all terms but results of counts."""
         table, named = self._table
         if ids is None:
             family, key, rest, precision = table[:-1].T

@@ -17,24 +17,30 @@ def gather(origin: str, header: Sequence[str] | None, roles: ColumnRoles, cells:
     """The rows of a table, where ``cells`` gives the column at a position."""
     columns = {i: Column.of(cells(i), origin) for i in roles.positions}
     triples = Triples(origin, [], headings=roles.main)
+
+    def leave_out(rows: np.ndarray, why: str) -> None:
+        triples.skipped[why] += int(rows.sum())
+        if rows.any():
+            columns.update({i: column.take(~rows) for i, column in columns.items()})
+
     if header is not None and max(roles.main) < len(header) and not is_numbering(header):
         triples.headings = [header[i] for i in roles.main]
         repeated = np.all([columns[i].equals(header[i]) for i in roles.main], 0)
-        columns = _without(columns, repeated, triples, "repeated headers")
+        leave_out(repeated, "repeated headers")
         _take_labels(triples, columns, roles, spell(header))
     for i, denies in roles.marks.items():
         name = header[i] if header is not None and not is_numbering(header) else None
         whole = _whole(columns, roles)
         false = np.zeros_like(whole)
         false[whole] = _false_rows(columns[i].take(whole), denies, name, origin)
-        columns = _without(columns, false, triples, "rows marked false")
+        leave_out(false, "rows marked false")
     for i in roles.decisions:
         whole = _whole(columns, roles)
         rejected, undecided = np.zeros((2, len(whole)), bool)
         heading = header[i] if header is not None and i < len(header) else i
         rejected[whole], undecided[whole] = read_decisions(columns[i].take(whole), heading, origin)
-        columns = _without(columns, rejected, triples, REJECTED_ROWS)
-        columns = _without(columns, undecided[~rejected], triples, UNDECIDED_ROWS)
+        leave_out(rejected, REJECTED_ROWS)
+        leave_out(undecided[~rejected], UNDECIDED_ROWS)
     triples.columns = [columns[i] for i in roles.main]
     for i, at in roles.kinds.items():
         for name, cell in zip(columns[i].cells(), columns[at].cells(), strict=True):
@@ -55,19 +61,12 @@ def _whole(columns: dict[int, Column], roles: ColumnRoles) -> np.ndarray:
     return ~np.any([columns[at].equals("") for at in roles.main], 0)
 
 
-def _without(
-    columns: dict[int, Column], rows: np.ndarray, triples: Triples, why: str
-) -> dict[int, Column]:
-    triples.skipped[why] += int(rows.sum())
-    return {i: column.take(~rows) for i, column in columns.items()} if rows.any() else columns
-
-
 def _false_rows(column: Column, denies: bool, name: str | None, origin: str) -> np.ndarray:
     """``[rows]``: the rows that a column marks false, which is none if it holds something else."""
     yes, no = column.matches(YES), column.matches(NO)
     odd = ~(yes | no | column.equals(""))
     if not odd.any():
-        may_be_times = name is None and column.equals("0").all()
+        may_be_times = name is None and column.equals("0").all()  # Zeros alone prove no verdict.
         return yes if denies else no & (not may_be_times)
     others = column.take(odd).names
     numbers = column.matches(r"-?[\d.]+")[odd].all()  # Numbers are classes or scores.

@@ -20,6 +20,7 @@ from qgraph.kg.vocabulary import Names, Vocabulary
 
 log = logging.getLogger(__name__)
 KINDS = ("entities", "relations")
+_ByKind = dict[str, dict[str, str]]  # For each of KINDS, it holds labels by name.
 
 
 @dataclass(frozen=True)
@@ -95,13 +96,11 @@ def with_labels(kg: KnowledgeGraph, sources: Sequence[Labels]) -> KnowledgeGraph
     return replace(kg, vocabulary=vocabulary, labels=counts, values=values)
 
 
-def _count(found: dict[str, dict[str, str]]) -> int:
+def _count(found: _ByKind) -> int:
     return len(set().union(*found.values()))
 
 
-def _match(
-    reading: Mapping[str, str], source: Labels, names: dict[str, Names]
-) -> dict[str, dict[str, str]]:
+def _match(reading: Mapping[str, str], source: Labels, names: dict[str, Names]) -> _ByKind:
     """The labels of entities and of relations. A number that names both labels only one."""
     found = {
         kind: {name: reading[name] for name in names[kind].names if name in reading}

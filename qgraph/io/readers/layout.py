@@ -16,7 +16,7 @@ from qgraph.io.readers.triples import show
 _SEPARATORS = "\t,;|"
 SAMPLE_ROWS = 200
 _SAMPLE_BYTES = 2**20
-_TITLE_ROWS = 30
+TITLE_ROWS = 30
 _REMARK = re.compile(r"#|%|//|```|sep=.?$")
 
 Row = tuple[int, list[str]]  # A row has the line where it starts, and its trimmed cells.
@@ -104,7 +104,7 @@ def _find_separator(content: bytes, origin: str, wanted: FactColumns) -> str:
         rows = [(0, cells) for cells in split if "".join(cells).strip()]
         rows = [row for row in rows if not is_comment(row[1])] or rows
         width = _usual_width(rows)
-        named = any(wanted.is_header(cells[:100]) for _, cells in rows[:_TITLE_ROWS])
+        named = any(wanted.is_header(cells[:100]) for _, cells in rows[:TITLE_ROWS])
         if width > 1 and (named or 2 * sum(len(cells) > 1 for _, cells in rows) >= len(rows)):
             regular = sum(len(cells) == width for _, cells in rows)
             merits[separator] = (named, separator == "\t", width >= wanted.count, regular)
@@ -188,7 +188,7 @@ def _divide(dialect: Dialect, rows: list[Row], origin: str, wanted: FactColumns)
         others = {cell for _, cells in rows if cells != rows[at][1] for cell in cells if cell}
         return [cell in others for cell in rows[at][1]]
 
-    for at, (line, cells) in enumerate(rows[:_TITLE_ROWS] if header is not False else []):
+    for at, (line, cells) in enumerate(rows[:TITLE_ROWS] if header is not False else []):
         data = [i for i in range(at) if may_be_data(rows[i][1]) and not is_title(rows[i][1])]
         if wanted.is_header(cells):
             if len(data) > 2 or any(any(reused(i)) for i in data):

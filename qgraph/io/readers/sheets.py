@@ -11,9 +11,8 @@ from typing import Any
 from qgraph.errors import DataError
 from qgraph.io.readers import limits
 from qgraph.io.readers.headers import FactColumns
+from qgraph.io.readers.layout import TITLE_ROWS
 from qgraph.io.readers.triples import show
-
-_TITLE_ROWS = 30
 
 
 def is_workbook(content: bytes) -> bool:
@@ -23,7 +22,7 @@ def is_workbook(content: bytes) -> bool:
 def read_sheet(
     content: bytes, path: Path, wanted: FactColumns, chosen: str | None
 ) -> tuple[bytes, int]:
-    """As CSV, the ``chosen`` sheet or the only one that fits; and how many others have cells."""
+    """The ``chosen`` sheet, or the only one that fits, as CSV, and how many others have cells."""
     sheets = _sheets(content, path)
     if chosen is not None:
         names = [name for name in sheets if name.casefold() == str(chosen).casefold()]
@@ -41,7 +40,7 @@ def read_sheet(
 
 
 def _is_headed(rows: list[list[Any]], wanted: FactColumns) -> bool:
-    top = ([_text(cell) for cell in row] for row in rows[:_TITLE_ROWS])
+    top = ([_text(cell) for cell in row] for row in rows[:TITLE_ROWS])
     return any(wanted.is_header(row) or wanted.may_be_header(row) for row in top)
 
 
