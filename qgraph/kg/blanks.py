@@ -31,7 +31,7 @@ def renamed(statement: Statement, names: Mapping[str, str]) -> Statement:
 
 
 def fresh_names(blanks: Sequence[str], taken: Container[str]) -> dict[str, str]:
-    """A name for each of ``blanks`` that is ``taken``, which neither it nor they have."""
+    """A new name for each of ``blanks`` that is ``taken``. No new name is in either."""
     own, numbered = set(blanks), (f"_:b{number}" for number in count(1))
     free = (name for name in numbered if name not in taken and name not in own)
     return {name: next(free) for name in blanks if name in taken}
@@ -127,7 +127,7 @@ def _say_the_same(
             return True
         palette: dict[object, int] = {}
         colours = [_refined(*side, palette) for side in zip(sides, colours, strict=True)]
-        if len(palette) == len(sizes):  # the surroundings tell no more, so one tie is broken
+        if len(palette) == len(sizes):  # The surroundings tell no more, so one tie is broken.
             tied = Counter(colours[0].values())
             if not (node := next((node for node in ours if tied[colours[0][node]] > 1), None)):
                 return False

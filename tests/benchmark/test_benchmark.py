@@ -21,7 +21,7 @@ from qgraph.benchmark.patterns import NEGATED, PATTERNS, flatten, to_query
 from qgraph.benchmark.sampler import sample
 from qgraph.io import betae, download
 from qgraph.kg.sets import Sets
-from qgraph.metrics.ranks import Ranker
+from qgraph.metrics.ranks import Ranker, mean_metrics
 from qgraph.tensors import dot_all, largest
 
 
@@ -46,7 +46,8 @@ def test_ranks_with_ties_are_brute_force(buffer_rows):
     ranker.buffer = ranker.buffer[:buffer_rows]
     ids = torch.randperm(40, generator=generator)
     expected = [plain_metrics(scores[i].numpy(), easy[i].numpy(), hard[i].numpy()) for i in ids]
-    np.testing.assert_allclose(ranker.metrics(ids, scores[ids]), expected, rtol=1e-6)
+    found = mean_metrics(*ranker.ranks(ids, scores[ids]), len(ids))
+    np.testing.assert_allclose(found, expected, rtol=1e-6)
 
 
 @pytest.mark.parametrize("padding", [0, 5])
@@ -56,7 +57,7 @@ def test_infinite_scores_tie_only_with_rivals_and_nan_never_flatters(buffer_rows
     values = torch.tensor([-torch.inf, -3e38, 0, 1e-45, 3e38, torch.inf, torch.nan])
     scores = values[torch.randint(7, (60, 12), generator=generator)]
     scores[:7] = values[:, None]
-    easy, hard = torch.rand(2, 60, 12, generator=generator) < 0.3  # they may overlap
+    easy, hard = torch.rand(2, 60, 12, generator=generator) < 0.3  # They may overlap.
     expected = []
     for row, answer in hard.nonzero().tolist():
         own, rivals = scores[row, answer], scores[row, ~(easy | hard)[row]]
