@@ -77,7 +77,8 @@ class _AnyCollation(type(Batch), type(Data)):  # type: ignore[misc]
         return isinstance(instance, Batch) and isinstance(instance, QueryData)
 
 
-torch.serialization.add_safe_globals([QueryData])  # as PyG does for Data, for its datasets' files
+# PyG does the same for Data, so that the files of its datasets can be loaded.
+torch.serialization.add_safe_globals([QueryData])
 
 
 class QueryBatch(Batch, QueryData, metaclass=_AnyCollation):

@@ -1,4 +1,4 @@
-"""Queries as formulas: what every parser produces, before names become ids."""
+"""Queries in first-order logic (``fol``): what every parser produces, before names become ids."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -204,6 +204,11 @@ def parts(formula: Formula) -> tuple[Formula, ...]:
     return () if isinstance(formula, Leaf) else (formula.part,)
 
 
+def operands(kind: type[And] | type[Or], formula: Formula) -> tuple[Formula, ...]:
+    """The parts of ``formula`` if it is of that ``kind``, and otherwise ``formula`` alone."""
+    return parts(formula) if isinstance(formula, kind) else (formula,)
+
+
 def walk(formula: Formula) -> Iterator[Formula]:
     """``formula`` and all beneath it, in the order in which they are written."""
     yield formula
@@ -254,7 +259,7 @@ def declared(formula: Formula) -> tuple[Var, ...]:
 
 
 def free(formula: Formula) -> Mapping[Var, None]:
-    """The variables that nothing in ``formula`` declares, in their order. Planning asks often."""
+    """The variables that nothing in ``formula`` declares, in order. They are kept for planning."""
     if (found := vars(formula).get("_free")) is None:
         found = {term: None for term in terms(formula) if isinstance(term, Var)}
         for part in parts(formula):
@@ -264,16 +269,22 @@ def free(formula: Formula) -> Mapping[Var, None]:
 
 
 def substituted(formula: Formula, values: Mapping[Any, Term]) -> Formula:
-    """With ``values`` in the place of some variables, which nothing in ``formula`` declares."""
+    """A copy with ``values`` in place of some variables, which nothing in ``formula`` declares."""
     formula = with_terms(formula, [values.get(term, term) for term in terms(formula)])
     return with_parts(formula, [substituted(part, values) for part in parts(formula)])
+
+
+def as_known(formula: Formula) -> Formula:
+    """``formula`` with all its atoms restricted to recorded facts."""
+    if isinstance(formula, Atom):
+        return replace(formula, known=True)
+    return with_parts(formula, [as_known(part) for part in parts(formula)])
 
 
 def join(kind: type[And] | type[Or], formulas: Sequence[Formula]) -> Formula:
     """Their conjunction or disjunction, flat, and without ``TRUE`` or ``FALSE`` where it can be."""
     neutral, decisive = (TRUE, FALSE) if kind is And else (FALSE, TRUE)
-    flat = [p for f in formulas for p in (parts(f) if isinstance(f, kind) else (f,))]
-    flat = [part for part in flat if part is not neutral]
+    flat = [part for formula in formulas for part in operands(kind, formula) if part is not neutral]
     if not flat or all(part is decisive for part in flat):
         return decisive if flat else neutral
     return flat[0] if len(flat) == 1 else kind(tuple(flat))

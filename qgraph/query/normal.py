@@ -11,7 +11,8 @@ from qgraph.query.spelling import to_formula
 
 MAX_CONJUNCTIONS = 256
 
-_Literal = tuple[Part, bool]  # an atom or a negation that binds variables, and whether to negate it
+_Literal = tuple[Part, bool]
+"""An atom or a negation that binds variables, and whether to negate it."""
 
 
 @lru_cache(maxsize=4096)

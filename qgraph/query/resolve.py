@@ -1,9 +1,8 @@
 """From a formula in names to one in the ids of a graph's terms."""
 
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import count
+from itertools import chain, count, product
 
 import numpy as np
 
@@ -13,36 +12,14 @@ from qgraph.kg.magnitudes import read_name
 from qgraph.kg.terms import UNBOUND, Terms, Universe
 from qgraph.kg.values import KIND, RDF, Literal
 from qgraph.kg.vocabulary import Names
-from qgraph.query.formula import (
-    FALSE,
-    TRUE,
-    And,
-    Atom,
-    Closure,
-    Compare,
-    Count,
-    Different,
-    Exists,
-    Formula,
-    Kind,
-    Language,
-    OneOf,
-    Or,
-    OtherRelation,
-    Query,
-    Term,
-    Var,
-    atoms,
-    free,
-    join,
-    parts,
-    terms,
-    walk,
-    with_parts,
-)
+from qgraph.query import formula as fol
+from qgraph.query.formula import Formula, Query, Term, Var
 from qgraph.query.scopes import quantified, renamed
 from qgraph.query.shape import extended_form
 from qgraph.query.text import spell
+
+Choices = Sequence[Var | int]
+"""The ids that a constant may stand for, or a variable alone."""
 
 
 @dataclass(frozen=True)
@@ -62,19 +39,21 @@ class Resolved:
     @property
     def form(self) -> str | None:
         """The feature, such as a count, for which the query needs joins, if it has one."""
-        compares = (p for p in walk(self.query.body) if isinstance(p, Compare) and p.op != "is")
-        found = extended_form(self.query) or next(("a comparison" for _ in compares), None)
-        valued = any(map(self.is_valued, atoms(self.query.body)))
-        return found or ("a relation that has literals" if valued else None)
+        if form := extended_form(self.query):
+            return form
+        leaves = list(fol.atoms(self.query.body))
+        if any(isinstance(leaf, fol.Compare) and leaf.op != "is" for leaf in leaves):
+            return "a comparison"
+        return "a relation that has literals" if any(map(self.is_valued, leaves)) else None
 
     def is_valued(self, part: Formula) -> bool:
         """Whether a literal, or a resource that is no entity, can take part in a leaf."""
         graph = self.universe.terms
-        if not isinstance(part, Atom | Compare | Different):
+        if not isinstance(part, fol.Atom | fol.Compare | fol.Different):
             return False
         if any(isinstance(t, int) and t >= graph.num_entities for t in (part.head, part.tail)):
             return True
-        if not isinstance(part, Atom):
+        if not isinstance(part, fol.Atom):
             return False
         if not isinstance(part.relation, int):
             return bool(graph.valued)
@@ -109,7 +88,7 @@ def resolve(query: Query, graph: Terms) -> Resolved:
     head, universe = query.head, Universe(graph, query.sparql and graph.is_rdf)
     if len(set(head)) < len(head):
         raise QueryError("an answer variable is listed twice")
-    if unused := [variable for variable in head if variable not in free(query.body)]:
+    if unused := [variable for variable in head if variable not in fol.free(query.body)]:
         raise QueryError(f"the answer variable ?{unused[0].name} is in no atom")
 
     def in_ids(formula: Formula) -> tuple[Formula, _Resolver]:
@@ -121,11 +100,10 @@ def resolve(query: Query, graph: Terms) -> Resolved:
     if solutions is not None:
         solutions = body if solutions is query.body else in_ids(solutions)[0]
     notes = tuple(dict.fromkeys(resolver.notes))
-    query = replace(query, body=body, solutions=solutions)
-    return Resolved(query, universe, notes)
+    return Resolved(replace(query, body=body, solutions=solutions), universe, notes)
 
 
-def _matches_language(language: str, wanted: str, by_range: bool) -> bool:
+def _in_language(language: str, wanted: str, by_range: bool) -> bool:
     if not by_range:
         return language == wanted.lower()
     return bool(language) if wanted == "*" else f"{language}-".startswith(f"{wanted.lower()}-")
@@ -136,88 +114,81 @@ class _Resolver:
         self.graph, self.strict, self.universe = universe.terms, universe.strict, universe
         self.notes: list[str] = []
         self.fresh = (Var(f"#v{n}") for n in count(1))
-        every = list(walk(body))
-        self.relations = {p.relation for p in every if isinstance(p, Atom)}
-        self.matched = {t for p in every if isinstance(p, Atom | Closure | OneOf) for t in terms(p)}
-        self.counted = {p.number for p in every if isinstance(p, Count)}
+        every = list(fol.walk(body))
+        self.relations = {p.relation for p in every if isinstance(p, fol.Atom)}
+        matching = [p for p in every if isinstance(p, fol.Atom | fol.Closure | fol.OneOf)]
+        self.matched = {term for part in matching for term in fol.terms(part)}
+        self.counted = {p.number for p in every if isinstance(p, fol.Count)}
         self.literals = {term for part in every for term in self.may_be_literals(part)}
 
     def may_be_literals(self, part: Formula) -> Iterator[Term]:
-        if isinstance(part, Count):
-            yield part.number  # type: ignore[misc]
-        elif not self.graph.values.relations and not self.graph.has_embedded_literals:
-            if isinstance(part, OneOf):
-                yield from part.terms
-        elif isinstance(part, Atom):
-            relation = self.relation(part.relation)
-            valued = isinstance(relation, Var) or relation in self.graph.valued
-            if valued or self.graph.has_embedded_literals:
-                yield part.tail
-        elif isinstance(part, Closure | OneOf) or (isinstance(part, Compare) and part.op == "is"):
-            yield from terms(part)
+        """The terms of ``part`` itself that may stand for a literal."""
+        graph = self.graph
+        has_literals = graph.values.relations or graph.has_embedded_literals
+        match part:
+            case fol.Count() | fol.OneOf():
+                yield from fol.terms(part)
+            case fol.Closure() | fol.Compare("is") if has_literals:
+                yield from fol.terms(part)
+            case fol.Atom(name, _, tail) if has_literals:
+                relation = self.relation(name)
+                valued = isinstance(relation, Var) or relation in graph.valued
+                if valued or graph.has_embedded_literals:
+                    yield tail
 
     def visit(self, formula: Formula, known: bool) -> Formula:
         """``formula`` in ids. With ``known``, all its atoms are restricted to recorded facts."""
         match formula:
-            case Atom():
+            case fol.Atom():
                 return self.atom(formula, known)
-            case Different(head, tail):
+            case fol.Different(head, tail):
                 return self.compare("!=", head, tail)
-            case Compare(op, head, tail):
+            case fol.Compare(op, head, tail):
                 return self.compare(op, head, tail)
-            case Kind(kind, term):
+            case fol.Kind(kind, term):
                 return self.kind(kind, term)
-            case OneOf((), rows):
-                return replace(
-                    TRUE if len(rows) else FALSE, rows=np.zeros((min(len(rows), 1), 0), int)
-                )
-            case OneOf(members, rows):
-                cells = [list(map(self.listed, members, row, strict=True)) for row in rows]
+            case fol.OneOf((), rows):
+                return fol.OneOf((), np.zeros((min(len(rows), 1), 0), int))
+            case fol.OneOf(members, rows):
+                cells: list = [list(map(self.listed, members, row, strict=True)) for row in rows]
                 self.universe.listed.update(*cells)
-                return OneOf(members, np.array(cells, np.int64).reshape(-1, len(members)))
-            case Language(term, wanted, by_range, truth):
+                return fol.OneOf(members, np.array(cells, np.int64).reshape(-1, len(members)))
+            case fol.Language(term, wanted, by_range, truth):
                 literals = (self.graph.literals | self.universe.own).items()
-                ids = [
-                    i for key, i in literals if _matches_language(key[2], wanted, by_range) == truth
-                ]
-                return OneOf((term,), np.array(ids, np.int64)[:, None])
-            case OtherRelation(relation, excluded):
+                ids = [i for key, i in literals if _in_language(key[2], wanted, by_range) == truth]
+                return fol.OneOf((term,), np.array(ids, np.int64)[:, None])
+            case fol.OtherRelation(relation, excluded):
                 names = self.graph.relations
-                gone = [names.find(name) for name in excluded if self.strictly_has(names, name)]
-                return OneOf((relation,), np.delete(self.graph.relation_terms, gone)[:, None])
-            case Count(variables, part, op, Var() as number):
+                # A full IRI that is not there is no mistake, but a short name may be misspelt.
+                gone = [names.find(n) for n in excluded if names.has(n) or not isinstance(n, Iri)]
+                return fol.OneOf((relation,), np.delete(self.graph.relation_terms, gone)[:, None])
+            case fol.Count(variables, part, op, Var() as number):
                 if op == "=" and number not in self.matched:
                     return self.count(replace(formula, part=self.visit(part, True)))
                 own = next(self.fresh)
-                found = self.visit(Count(variables, part, "=", own, formula.grouped), True)
-                return Exists((own,), And((found, Compare(op, own, number))))
-            case Count(variables, part, op, float() | int() as limit):
-                return self.count(Count(variables, self.visit(part, known), op, float(limit)))
-            case Closure(_, part, head, tail):
+                found = self.visit(fol.Count(variables, part, "=", own, formula.grouped), True)
+                return fol.Exists((own,), fol.And((found, fol.Compare(op, own, number))))
+            case fol.Count(variables, part, op, float() | int() as limit):
+                return self.count(fol.Count(variables, self.visit(part, known), op, float(limit)))
+            case fol.Closure(_, part, head, tail):
                 ends = [self.choices(end, end in self.literals) for end in (head, tail)]
-                for end in ends:  # A path of no steps hands its constant to the other end.
-                    self.universe.listed.update(() if isinstance(end, Var) else end)
+                # A path of no steps hands its constant to the other end.
+                self.universe.listed.update(t for t in chain(*ends) if not isinstance(t, Var))
                 return self.with_ends(replace(formula, part=self.visit(part, known)), *ends)
-            case And(()) | Or(()):
+            case fol.And(()) | fol.Or(()):
                 raise QueryError("an 'and' or 'or' has no parts")
-        return with_parts(formula, [self.visit(part, known) for part in parts(formula)])
+        return fol.with_parts(formula, [self.visit(part, known) for part in fol.parts(formula)])
 
-    def strictly_has(self, names: Names, name: str) -> bool:
-        """A full IRI that is not there is no mistake here, but a short name may be misspelt."""
-        return names.has(name) or not isinstance(name, Iri)
-
-    def count(self, formula: Count) -> Count:
-        if unused := [v for v in formula.variables if v not in free(formula.part)]:
+    def count(self, formula: fol.Count) -> fol.Count:
+        if unused := [v for v in formula.variables if v not in fol.free(formula.part)]:
             raise QueryError(f"the counted variable ?{unused[0].name} is in no atom of its count")
         return formula
 
     def relation(self, name: Term) -> Var | int:
-        graph = self.graph
+        graph, size = self.graph, self.graph.vocabulary.num_relations
+        if isinstance(name, int) and not 0 <= name < size:
+            raise QueryError(f"a query has a relation id outside 0..{size - 1}")
         if not isinstance(name, str):
-            if isinstance(name, int) and not 0 <= name < graph.vocabulary.num_relations:
-                raise QueryError(
-                    f"a query has a relation id outside 0..{graph.vocabulary.num_relations - 1}"
-                )
             return name
         own = graph.vocabulary.relations
         if name == RDF + "type" and not own.has(name) and KIND in graph.values.roles:
@@ -229,37 +200,31 @@ class _Resolver:
             self.notes.append(note[0].upper() + note[1:] + ".")
         return names.find(name)
 
-    def atom(self, atom: Atom, known: bool) -> Formula:
+    def atom(self, atom: fol.Atom, known: bool) -> Formula:
         relation, graph = self.relation(atom.relation), self.graph
         if relation == graph.kind_relation and isinstance(atom.tail, str):
             return self.kind(atom.tail, atom.head)
         valued = relation in graph.valued or (isinstance(relation, Var) and bool(graph.valued))
         embedded = isinstance(relation, Var) or relation < graph.vocabulary.num_relations
-        head = self.choices(atom.head, False)
-        tail = self.choices(
-            atom.tail, atom.tail in self.literals and (valued or self.strict), embedded
-        )
-        return self.with_ends(Atom(relation, 0, 0, atom.known or known or not embedded), head, tail)
+        literal = atom.tail in self.literals and (valued or self.strict)
+        head, tail = self.choices(atom.head), self.choices(atom.tail, literal, embedded)
+        recorded = atom.known or known or not embedded
+        return self.with_ends(fol.Atom(relation, 0, 0, recorded), head, tail)
 
-    def with_ends(self, formula: Atom | Closure, *ends: Var | list[int]) -> Formula:
+    def with_ends(self, formula: fol.Atom | fol.Closure, *ends: Choices) -> Formula:
         """A constant that stands for several terms becomes a variable over those."""
         lists, chosen = [], list[Term]()
         for end in ends:
-            if isinstance(end, Var) or len(end) == 1:
-                chosen.append(end if isinstance(end, Var) else end[0])
-            else:
-                chosen.append(next(self.fresh))
-                lists.append(OneOf((chosen[-1],), np.array(end)[:, None]))
-        return join(And, [replace(formula, head=chosen[0], tail=chosen[1]), *lists])
+            chosen.append(end[0] if len(end) == 1 else next(self.fresh))
+            if len(end) > 1:
+                lists.append(fol.OneOf((chosen[-1],), np.array(end)[:, None]))
+        return fol.join(fol.And, [replace(formula, head=chosen[0], tail=chosen[1]), *lists])
 
-    def choices(self, term: Term, literal: bool, entity: bool = True) -> Var | list[int]:
-        """What a constant may stand for where there may be a ``literal`` or an ``entity``."""
-        return term if isinstance(term, Var) else self.constant(term, literal, entity)
-
-    def constant(self, name: str | int, literal: bool, entity: bool) -> list[int]:
+    def choices(self, name: Term, literal: bool = False, entity: bool = True) -> Choices:
+        """What a term may stand for, in a place that allows a ``literal`` or an ``entity``."""
         graph = self.graph
         if not isinstance(name, str):
-            if not 0 <= name < graph.num_entities:
+            if not isinstance(name, Var) and not 0 <= name < graph.num_entities:
                 raise QueryError(f"a query has an entity id outside 0..{graph.num_entities - 1}")
             return [name]
         if self.strict and isinstance(name, Literal):
@@ -268,16 +233,18 @@ class _Resolver:
                 return [self.universe.literal(name)]
             found = self.resource(str(name))
             if name not in graph.resources.ids or not untyped:
-                self.notes.append(
-                    f"No literal can stand where {name!r} does, so it was taken for a label."
-                )
+                note = f"No literal can stand where {name!r} does, so it was taken for a label."
+                self.notes.append(note)
             return [found]
         if not literal or self.strict or isinstance(name, Iri):
             return [self.resource(name)]
         texts = list(graph.by_text.get(name, ()))
         if entity and graph.resources.has(name):
-            with suppress(*[QueryError] * bool(texts)):  # a label is often some literal's text too
+            try:
                 texts.append(self.resource(name))
+            except QueryError:
+                if not texts:  # An ambiguous label is no mistake if it is a literal's text too.
+                    raise
         if not texts:
             self.notes.append(f"No entity or value is spelt {name!r}.")
         return sorted(set(texts)) or [self.universe.literal(Literal(name))]
@@ -290,17 +257,17 @@ class _Resolver:
             return int(graph.relation_terms[graph.relations.find(name)])
         return graph.resources.find(name)
 
-    def listed(self, variable: Term, cell: str | int | None) -> int:
-        """A cell of a table: a name, nothing, or a number that only tells rows apart."""
+    def listed(self, variable: Term, cell: str | int | None) -> Var | int:
+        """The id for a table's cell: a name, nothing, or a number that only tells rows apart."""
         if not isinstance(cell, str):
             return UNBOUND if cell is None else cell
         if variable in self.relations:
             return self.operand(cell, variable)[0]
         if isinstance(cell, Literal) and not self.graph.resources.has(str(cell)):
             return self.universe.literal(cell)
-        return self.constant(cell, True, True)[0]
+        return self.choices(cell, literal=True)[0]
 
-    def kind(self, name: str, term: Term) -> OneOf:
+    def kind(self, name: str, term: Term) -> fol.OneOf:
         graph = self.graph
         if "kinds" not in graph.cache:
             ids = np.unique(graph.memberships[:, 1])
@@ -315,53 +282,39 @@ class _Resolver:
                 "labels file's kind, type, category, class or :LABEL column"
             )
         found = kinds.find(name)
-        members = graph.memberships[
-            np.isin(graph.memberships[:, 1], ids[graph.names[ids] == kinds.names[found]])
-        ]
-        member = term if isinstance(term, Var) else self.constant(term, False, True)[0]
-        return OneOf((member,), np.unique(members[:, :1])[:, None], kinds.label(found))
+        namesakes = ids[graph.names[ids] == kinds.names[found]]
+        members = graph.memberships[np.isin(graph.memberships[:, 1], namesakes), 0]
+        return fol.OneOf((self.choices(term)[0],), np.unique(members)[:, None], kinds.label(found))
 
     def compare(self, op: str, head: Term, tail: Term) -> Formula:
         if op not in ("=", "!=", "is", "is not"):
-            return Compare(op, self.value(head), self.value(tail))
+            return fol.Compare(op, self.value(head), self.value(tail))
         equal, found = op in ("=", "is"), list[Formula]()
-        for first in self.operand(head, tail):
-            for second in self.operand(tail, head):
-                if op in ("=", "!=") and self.by_value(first, second):
-                    found.append(Compare(op, first, second))
-                else:
-                    found.append(
-                        Compare("is", first, second) if equal else Different(first, second)
-                    )
-        return join(Or if equal else And, found)
+        for sides in product(self.operand(head, tail), self.operand(tail, head)):
+            if op in ("=", "!=") and self.by_value(*sides):
+                found.append(fol.Compare(op, *sides))
+            else:
+                found.append(fol.Compare("is", *sides) if equal else fol.Different(*sides))
+        return fol.join(fol.Or if equal else fol.And, found)
 
     def by_value(self, *sides: Term) -> bool:
         """Whether a literal may be one of two ``sides``, and the other may have a value too."""
         graph = self.graph
+        first_literal = 0 if graph.has_embedded_literals else graph.num_entities
 
         def literal(side: Term) -> bool:
-            if isinstance(side, int) and (
-                graph.has_embedded_literals or side >= graph.num_entities
-            ):
+            if isinstance(side, int) and side >= first_literal:
                 return isinstance(self.universe.spell_one(side), Literal)
             return isinstance(side, Var) and (side in self.literals or "#" in side.name)
 
-        def valued(side: Term) -> bool:
-            return (
-                isinstance(side, Var)
-                or literal(side)
-                or bool(read_name(graph.names.item(int(side))))
-            )
+        others = (side for side in sides if not isinstance(side, Var) and not literal(side))
+        return any(map(literal, sides)) and all(read_name(graph.names.item(int(s))) for s in others)
 
-        return any(map(literal, sides)) and all(map(valued, sides))
-
-    def operand(self, term: Term, other: Term) -> list:
+    def operand(self, term: Term, other: Term) -> Choices:
         """What ``term`` may stand for where it is tested for equality with ``other``."""
-        if isinstance(term, Var):
-            return [term]
+        if not isinstance(term, str):
+            return self.choices(term)
         graph, variable = self.graph, isinstance(other, Var)
-        if isinstance(term, int):
-            return self.constant(term, False, True)
         typed = self.strict and isinstance(term, Literal)
         relation = variable and other in self.relations and not typed
         if relation and (graph.relations.has(term) or not graph.is_rdf):
@@ -371,12 +324,12 @@ class _Resolver:
             if (variable and other in self.counted) or (unnamed and (typed or read_name(term))):
                 return [self.value(term)]
         literals = bool(graph.valued or graph.has_embedded_literals)
-        return self.constant(term, literals and (other in self.literals or not variable), True)
+        return self.choices(term, literals and (other in self.literals or not variable))
 
-    def value(self, term: Term) -> Term:
-        """One side of ``<`` or the like."""
+    def value(self, term: Term) -> Var | int:
+        """The id or the variable for one side of ``<`` or the like."""
         if not isinstance(term, str) or isinstance(term, Iri | Short):
-            return term if isinstance(term, Var) else self.constant(term, False, True)[0]
+            return self.choices(term)[0]
         if not (self.strict or read_name(term) or self.graph.values.relations):
             raise QueryError(
                 f"{term!r} cannot be compared: it is neither a number nor a date such as 2001-09-30"

@@ -78,9 +78,7 @@ def shared(batch: Any, divided: Iterable[str]) -> dict[str, Any]:
 def increments(cuts: dict[str, Any]) -> dict[str, Tensor]:
     """What each query's pointers are shifted by, ``[queries]`` for each tensor of pointers."""
     nodes, ops = cuts["entity"][:-1], cuts["op_kind"][:-1]
-    return {
-        key: ops if key in POINTERS else nodes for key in cuts if key in POINTERS or "index" in key
-    }
+    return {key: nodes for key in cuts if "index" in key} | dict.fromkeys(POINTERS, ops)
 
 
 def take(batch: Any, cuts: dict[str, Tensor], rows: Tensor) -> tuple[dict, dict[str, Tensor]]:

@@ -1,28 +1,13 @@
 """Settling where each variable is bound, so that a name then means one variable throughout."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Iterator, Set
 from dataclasses import replace
 from typing import Any
 
 from qgraph.errors import QueryError
-from qgraph.query.formula import (
-    And,
-    Closure,
-    Count,
-    Exists,
-    Formula,
-    Not,
-    Or,
-    Var,
-    declared,
-    free,
-    hide,
-    parts,
-    terms,
-    with_parts,
-    with_terms,
-)
+from qgraph.query import formula as fol
+from qgraph.query.formula import Formula, Var
 
 
 def scoped(body: Formula, head: tuple[Var, ...]) -> Formula:
@@ -32,7 +17,7 @@ def scoped(body: Formula, head: tuple[Var, ...]) -> Formula:
 
 def renamed(body: Formula, head: tuple[Var, ...]) -> Formula:
     """``body`` with a prime on each declared variable whose name is also another's."""
-    taken = {*head, *free(body)}
+    taken = {*head, *fol.free(body)}
 
     def fresh(variable: Var) -> Var:
         while variable in taken:
@@ -40,11 +25,11 @@ def renamed(body: Formula, head: tuple[Var, ...]) -> Formula:
         taken.add(variable)
         return variable
 
-    def visit(formula: Formula, names: Mapping[Any, Var]) -> Formula:
-        formula = with_terms(formula, [names.get(term, term) for term in terms(formula)])
-        if own := {variable: fresh(variable) for variable in dict.fromkeys(declared(formula))}:
+    def visit(formula: Formula, names: dict[Any, Var]) -> Formula:
+        formula = fol.with_terms(formula, [names.get(term, term) for term in fol.terms(formula)])
+        if own := {variable: fresh(variable) for variable in dict.fromkeys(fol.declared(formula))}:
             formula = replace(formula, variables=tuple(own.values()))  # type: ignore[arg-type]
-        return with_parts(formula, [visit(part, {**names, **own}) for part in parts(formula)])
+        return fol.with_parts(formula, [visit(part, names | own) for part in fol.parts(formula)])
 
     return visit(body, {})
 
@@ -56,12 +41,12 @@ def quantified(formula: Formula, outer: Set[Var]) -> Formula:
     negation, a count or a closure.
     """
     level = list(_level(formula))
-    here = [t for part in level for t in terms(part) if isinstance(t, Var)]
-    here += [variable for part in level if isinstance(part, Exists) for variable in part.variables]
-    walls = [part for part in level if isinstance(part, Not | Count | Closure)]
-    for variable, uses in Counter(v for wall in walls for v in free(wall)).items():
+    here = [t for part in level for t in fol.terms(part) if isinstance(t, Var)]
+    here += [v for part in level if isinstance(part, fol.Exists) for v in part.variables]
+    walls = [part for part in level if isinstance(part, fol.Not | fol.Count | fol.Closure)]
+    for variable, uses in Counter(v for wall in walls for v in fol.free(wall)).items():
         if uses > 1 and variable not in here and variable not in outer:
-            if all(isinstance(wall, Not) for wall in walls if variable in free(wall)):
+            if all(isinstance(wall, fol.Not) for wall in walls if variable in fol.free(wall)):
                 raise QueryError(
                     f"?{variable.name} occurs only in separate negations, which is ambiguous: give "
                     "each its own variable, or bind it outside them with an atom or 'exists'"
@@ -70,20 +55,21 @@ def quantified(formula: Formula, outer: Set[Var]) -> Formula:
     inside = {*outer, *here}
 
     def visit(part: Formula) -> Formula:
-        if isinstance(part, Exists):
+        if isinstance(part, fol.Exists):
             return visit(part.part)
-        if isinstance(part, And | Or):
+        if isinstance(part, fol.And | fol.Or):
             inner = [visit(p) for p in part.parts]
-            flat = (parts(p) if type(p) is type(part) and parts(p) else (p,) for p in inner)
-            return with_parts(part, [p for some in flat for p in some])
-        return with_parts(part, [quantified(p, {*inside, *declared(part)}) for p in parts(part)])
+            flat = (fol.parts(p) if type(p) is type(part) and fol.parts(p) else (p,) for p in inner)
+            return fol.with_parts(part, [p for some in flat for p in some])
+        visible = inside.union(fol.declared(part))
+        return fol.with_parts(part, [quantified(p, visible) for p in fol.parts(part)])
 
     body = visit(formula)
-    return hide(body, [variable for variable in free(body) if variable not in outer])
+    return fol.hide(body, [variable for variable in fol.free(body) if variable not in outer])
 
 
 def _level(formula: Formula) -> Iterator[Formula]:
     yield formula
-    if isinstance(formula, And | Or | Exists):
-        for part in parts(formula):
+    if isinstance(formula, fol.And | fol.Or | fol.Exists):
+        for part in fol.parts(formula):
             yield from _level(part)

@@ -8,28 +8,8 @@ from typing import NamedTuple
 
 from qgraph.errors import QueryError
 from qgraph.kg.vocabulary import Vocabulary
-from qgraph.query.formula import (
-    MAX_LENGTH,
-    And,
-    Atom,
-    Closure,
-    Compare,
-    Count,
-    Different,
-    Exists,
-    Formula,
-    Kind,
-    Language,
-    Not,
-    OneOf,
-    Or,
-    OtherRelation,
-    Query,
-    Term,
-    Var,
-    free,
-    walk,
-)
+from qgraph.query import formula as fol
+from qgraph.query.formula import MAX_LENGTH, Formula, Query, Term, Var
 from qgraph.query.scopes import scoped
 from qgraph.query.text import parse_text
 
@@ -140,19 +120,19 @@ def parse(text: str) -> Query:
     return parse_text(text)
 
 
-_SPARQL = re.compile(  # base(a, b) and based_in(a, b) are atoms
+_SPARQL = re.compile(  # Atoms such as base(a, b) and based_in(a, b) must not match.
     r"\s*(#|SELECT\s*\([^{]*\{|(SELECT|PREFIX|BASE|ASK|CONSTRUCT|DESCRIBE)(?![\w-]|\s*[+*]?\s*\())",
     re.IGNORECASE,
 )
 _IDENTITIES = {"=": True, "is": True, "!=": False, "is not": False}
 _FORMS = {
-    Compare: "a comparison",
-    Kind: "a kind",
-    Count: "a count",
-    Closure: "a closure",
-    OneOf: "VALUES, OPTIONAL or a value",
-    Language: "a language",
-    OtherRelation: "a negated property set",
+    fol.Compare: "a comparison",
+    fol.Kind: "a kind",
+    fol.Count: "a count",
+    fol.Closure: "a closure",
+    fol.OneOf: "VALUES, OPTIONAL or a value",
+    fol.Language: "a language",
+    fol.OtherRelation: "a negated property set",
 }
 
 
@@ -160,13 +140,13 @@ def extended_form(query: Query) -> str | None:
     """The feature of a query, such as a count, that a query graph cannot hold, if any."""
     if len(query.head) != 1:
         return "several answer variables" if query.head else "no answer variable"
-    for part in walk(query.body):
-        if isinstance(part, Atom) and isinstance(part.relation, Var):
+    for part in fol.walk(query.body):
+        if isinstance(part, fol.Atom) and isinstance(part.relation, Var):
             return "a relation as a variable"
-        if isinstance(part, Compare) and part.op in _IDENTITIES:
+        if isinstance(part, fol.Compare) and part.op in _IDENTITIES:
             continue
         if type(part) in _FORMS:
-            return "a kind" if isinstance(part, OneOf) and part.kind else _FORMS[type(part)]
+            return "a kind" if isinstance(part, fol.OneOf) and part.kind else _FORMS[type(part)]
     cut = query.order or query.offset or query.limit is not None
     return "ORDER BY, LIMIT or OFFSET" if cut else None
 
@@ -182,7 +162,7 @@ def encode(query: str | Query, vocabulary: Vocabulary | None = None) -> Encoded:
 
 
 def encode_scoped(query: Query, vocabulary: Vocabulary | None = None) -> Encoded:
-    """The same for a query whose variables are declared and distinct, as in a resolved one."""
+    """Encode a query whose variables are declared and distinct, as those of a resolved one are."""
     return _Encoder(query, vocabulary).finish()
 
 
@@ -190,37 +170,38 @@ class _Encoder:
     def __init__(self, query: Query, vocabulary: Vocabulary | None) -> None:
         self.vocabulary, self.answer = vocabulary, query.head[0]
         self.entities, self.nodes = [-1], {self.answer: ANSWER}
-        self.edges: list[tuple[int, int, int, int, int]] = []  # head, tail, kind, op, relation
+        # An edge has a head, a tail, a kind, an operator and a relation, in the order of Shape.
+        self.edges: list[tuple[int, int, int, int, int]] = []
         self.ops: list[tuple[int, int]] = [(Op.AND, -1)]
         self.scopes: dict[Var, int] = {}
-        if self.answer not in free(query.body):
+        if self.answer not in fol.free(query.body):
             raise QueryError(f"the answer variable ?{self.answer.name} is in no atom")
         self.add(query.body, 0)
 
     def add(self, formula: Formula, op: int) -> None:
         """Put ``formula`` beneath ``op``. A quantifier stands right beneath the root or a NOT."""
         match formula:
-            case Exists(variables, part):
+            case fol.Exists(variables, part):
                 self.scopes |= dict.fromkeys(variables, op)
                 self.add(part, op)
-            case Not(part):
+            case fol.Not(part):
                 self.ops.append((Op.NOT, op))
                 self.add(part, len(self.ops) - 1)
-            case And(parts) | Or(parts):
+            case fol.And(parts) | fol.Or(parts):
                 if not parts:
                     raise QueryError("an 'and' or 'or' has no parts")
-                kind = Op.AND if isinstance(formula, And) else Op.OR
+                kind = Op.AND if isinstance(formula, fol.And) else Op.OR
                 if len(parts) > 1 and (kind == Op.OR) != (self.ops[op][0] == Op.OR):
                     self.ops.append((kind, op))
                     op = len(self.ops) - 1
                 for part in parts:
                     self.add(part, op)
-            case Compare(sign, head, tail):
-                different = Different(head, tail)
-                self.add(Not(different) if _IDENTITIES[sign] else different, op)
-            case Different(head, tail):
+            case fol.Compare(sign, head, tail):
+                different = fol.Different(head, tail)
+                self.add(fol.Not(different) if _IDENTITIES[sign] else different, op)
+            case fol.Different(head, tail):
                 self.edges.append((self.node(head), self.node(tail), EdgeKind.DIFFERENT, op, -1))
-            case Atom(str() | int() as relation, head, tail, known):
+            case fol.Atom(str() | int() as relation, head, tail, known):
                 if isinstance(relation, str):
                     relation = 2 * self.names_for(relation).relations.find(relation)
                 ends = self.node(head), self.node(tail)

@@ -11,37 +11,18 @@ from lark import Lark, Token, Transformer, UnexpectedInput, v_args
 from qgraph.display import pointed
 from qgraph.errors import QueryError
 from qgraph.kg.magnitudes import MIRRORED, NUMBER
-from qgraph.query.formula import (
-    And,
-    Atom,
-    Closure,
-    Compare,
-    Count,
-    Different,
-    Exists,
-    Formula,
-    Kind,
-    Not,
-    OneOf,
-    Or,
-    Query,
-    Term,
-    Var,
-    declared,
-    parts,
-    terms,
-    with_parts,
-    with_terms,
-)
+from qgraph.query import formula as fol
+from qgraph.query.formula import Formula, Query, Term, Var
 
-_WORD = r"\w(?:[\w\u0300-\u036f\u0900-\u0dff-]|\.(?=\d))*"  # with accents and Indic vowel signs
+# A word may hold combining accents and Indic vowel signs, which \w leaves out.
+_WORD = r"\w(?:[\w\u0300-\u036f\u0900-\u0dff-]|\.(?=\d))*"
 _KEYWORDS = ("and", "or", "not", "known", "exists")
 _GRAMMAR = rf"""
 query: (VARIABLE ("," VARIABLE)* ":" | ":")? formula
 ?formula: any | open_any
 ?any: all | any _OR all -> either
 ?all: unary | all _AND unary -> both
-?unary: _NOT unary -> negation | "(" formula ")" -> group | literal
+?unary: _NOT unary -> negation | "(" formula ")" | literal
 
 // A quantifier reaches as far to the right as it can, so it may only end a formula.
 ?open_any: open_all | any _OR open_all -> either
@@ -54,7 +35,7 @@ atom: relation "(" term "," term ")"
     | relation "(" term ")" -> kind
     | relation REPEAT "(" term "," term ")" -> closure
 ?relation: name | VARIABLE -> variable
-count: _COUNT "(" bound ("," bound)* ":" formula ")"
+count: _COUNT "(" bound ("," bound)* ":" formula ")" -> exists
 ?term: name | VARIABLE -> variable | SIGNED -> word
 ?name: WORD -> word | STRING -> string
 ?bound: WORD | VARIABLE
@@ -90,7 +71,7 @@ _OPERATORS = {"==": "=", "≠": "!=", "≤": "<=", "≥": ">="}
 STEP = Var("#from"), Var("#to")
 """The ends of one step of a closure."""
 
-# Forms that people try: what the text ends with at the error, what follows, and the reply.
+# People try these forms. A row has what stands before the error, what follows it, and the reply.
 _LACKING = [
     (r"\b(sum|avg|mean|min|max)\s*\(\s*\?\w+\s*", ":", "count is the only aggregate"),
     (r"\bcount\s*\([^:]*", "", "a count is written count(?m : r(?m, ?x)) >= 3"),
@@ -115,8 +96,9 @@ class _Word(str):
 @v_args(inline=True)
 class _Builder(Transformer):
     word = staticmethod(_Word)
-    negation = staticmethod(Not)
-    atom = staticmethod(Atom)
+    negation = staticmethod(fol.Not)
+    atom = staticmethod(fol.Atom)
+    known = staticmethod(fol.as_known)
 
     def string(self, token: Token) -> str:
         return re.sub(r'\\(["\\ntr])', lambda m: _ESCAPES.get(m[1], m[1]), token[1:-1])
@@ -124,49 +106,38 @@ class _Builder(Transformer):
     def variable(self, token: Token) -> Var:
         return Var(token.removeprefix("?"))
 
-    def known(self, atom: Formula) -> Formula:
-        if isinstance(atom, Atom):
-            return replace(atom, known=True)
-        return with_parts(atom, [self.known(part) for part in parts(atom)])
-
-    def kind(self, kind: Term, term: Term) -> Kind:
+    def kind(self, kind: Term, term: Term) -> fol.Kind:
         if not isinstance(kind, str):
             raise QueryError("a kind cannot be a variable")
-        return Kind(str(kind), term)
+        return fol.Kind(str(kind), term)
 
-    def closure(self, relation: Term, repeat: Token, head: Term, tail: Term) -> Closure:
+    def closure(self, relation: Term, repeat: Token, head: Term, tail: Term) -> fol.Closure:
         if isinstance(relation, Var):
             raise QueryError("a closure needs a relation by its name, not a variable")
-        return Closure(STEP, Atom(relation, *STEP), head, tail, int(repeat == "+"))
+        return fol.Closure(STEP, fol.Atom(relation, *STEP), head, tail, int(repeat == "+"))
 
     def compare(self, head: Term, token: Token, tail: Term) -> Formula:
         op = _OPERATORS.get(token, str(token))
-        return Different(head, tail) if op == "!=" else Compare(op, head, tail)
+        return fol.Different(head, tail) if op == "!=" else fol.Compare(op, head, tail)
 
-    def count(self, *parts: Any) -> Exists:
-        return self.exists(*parts)
-
-    def at_count(self, count: Exists, token: str, number: Any) -> Count:
+    def at_count(self, count: fol.Exists, token: str, number: Any) -> fol.Count:
         if not isinstance(number, Var):
             if not re.fullmatch(NUMBER, number) or not abs(float(number)) < 1e15:
                 raise QueryError(f"a count is compared with a number or a ?variable: {number!r}")
             number = float(number)
-        return Count(count.variables, count.part, _OPERATORS.get(token, str(token)), number)
+        return fol.Count(count.variables, count.part, _OPERATORS.get(token, str(token)), number)
 
-    def mirrored_count(self, number: Term, token: Token, count: Exists) -> Count:
+    def mirrored_count(self, number: Term, token: Token, count: fol.Exists) -> fol.Count:
         return self.at_count(count, MIRRORED[_OPERATORS.get(token, str(token))], number)
 
-    def group(self, formula: Formula) -> Formula:
-        return formula
+    def both(self, left: Formula, right: Formula) -> fol.And:
+        return fol.And((*fol.operands(fol.And, left), right))
 
-    def both(self, left: Formula, right: Formula) -> And:
-        return And((*left.parts, right) if isinstance(left, And) else (left, right))
+    def either(self, left: Formula, right: Formula) -> fol.Or:
+        return fol.Or((*fol.operands(fol.Or, left), right))
 
-    def either(self, left: Formula, right: Formula) -> Or:
-        return Or((*left.parts, right) if isinstance(left, Or) else (left, right))
-
-    def exists(self, *parts: Any) -> Exists:
-        return Exists(tuple(map(self.variable, parts[:-1])), parts[-1])
+    def exists(self, *parts: Any) -> fol.Exists:
+        return fol.Exists(tuple(map(self.variable, parts[:-1])), parts[-1])
 
     def query(self, *parts: Any) -> Query:
         head = tuple(map(self.variable, parts[:-1]))
@@ -200,10 +171,11 @@ def _declare(formula: Formula, variables: set[Var]) -> Formula:
             return word
         return Var(str(word)) if Var(word) in variables else str(word)
 
-    if isinstance(formula, Atom) and isinstance(formula.relation, str):
+    if isinstance(formula, fol.Atom) and isinstance(formula.relation, str):
         formula = replace(formula, relation=str(formula.relation))
-    inside = [_declare(part, variables.union(declared(formula))) for part in parts(formula)]
-    return with_parts(with_terms(formula, [term(word) for word in terms(formula)]), inside)
+    inside = [_declare(part, variables.union(fol.declared(formula))) for part in fol.parts(formula)]
+    formula = fol.with_terms(formula, [term(word) for word in fol.terms(formula)])
+    return fol.with_parts(formula, inside)
 
 
 def _describe(text: str, error: UnexpectedInput) -> str:
@@ -262,43 +234,41 @@ def spell(
         name = quote(entity(value))
         return f'"{name}"' if Var(name) in variables else name
 
-    def name(atom: Atom) -> str:
+    def name(atom: fol.Atom) -> str:
         word = atom.relation
-        return "known " * atom.known + (
-            term(word) if isinstance(word, Var) else quote(relation(word))
-        )
+        written = term(word) if isinstance(word, Var) else quote(relation(word))
+        return f"known {written}" if atom.known else written
 
     def write(formula: Formula, nested: bool) -> str:
-        variables.update(declared(formula))
-        bound = ", ".join(map(term, declared(formula)))
+        variables.update(fol.declared(formula))
+        bound = ", ".join(map(term, fol.declared(formula)))
         match formula:
-            case Atom(_, head, tail):
+            case fol.Atom(_, head, tail):
                 return f"{name(formula)}({term(head)}, {term(tail)})"
-            case Different(head, tail):
+            case fol.Different(head, tail):
                 return f"{term(head)} != {term(tail)}"
-            case Compare(op, head, tail):
+            case fol.Compare(op, head, tail):
                 return f"{term(head)} {op.replace('is not', '!=').replace('is', '=')} {term(tail)}"
-            case Kind(kind, member) | OneOf([member], _, kind) if kind:
+            case fol.Kind(kind, member) | fol.OneOf([member], _, kind) if kind:
                 return f"{quote(kind)}({term(member)})"
-            case OneOf(members, rows):
-                some = [" ".join(map(term, row)) for row in list(rows[:4])] + ["…"] * (
-                    len(rows) > 4
-                )
-                return f"{' '.join(map(term, members))} in ({', '.join(some)})"
-            case Not(part):
+            case fol.OneOf(members, rows):
+                some = ", ".join(" ".join(map(term, row)) for row in rows[:4])
+                more = ", …" if len(rows) > 4 else ""
+                return f"{' '.join(map(term, members))} in ({some}{more})"
+            case fol.Not(part):
                 return f"not {write(part, True)}"
-            case Count(_, part, op, number):
+            case fol.Count(_, part, op, number):
                 limit = f"{number:.15g}" if isinstance(number, float) else term(number)
                 return f"count({bound} : {write(part, False)}) {op} {limit}"
-            case Closure(ends, part, head, tail, least):
-                plain = isinstance(part, Atom) and (part.head, part.tail) == ends
+            case fol.Closure(ends, part, head, tail, least):
+                plain = isinstance(part, fol.Atom) and (part.head, part.tail) == ends
                 step = name(part) if plain else f"({bound} : {write(part, False)})"  # type: ignore[arg-type]
                 return f"{step}{'*+'[least]}({term(head)}, {term(tail)})"
-            case Exists(_, part):
+            case fol.Exists(_, part):
                 text = f"exists {bound} . {write(part, False)}"
             case _:
-                word = " and " if isinstance(formula, And) else " or "
-                text = word.join(write(part, True) for part in parts(formula))
+                word = " and " if isinstance(formula, fol.And) else " or "
+                text = word.join(write(part, True) for part in fol.parts(formula))
         return f"({text})" if nested else text
 
     variables = set(head)

@@ -46,7 +46,7 @@ class Namespaces:
             return Short(full)
         if full == _STANDARD["rdf"] + "type":
             plain += ("rdf:type", "a")
-        if "/" in full or "#" in full:  # in GO:0001, the prefix belongs to the name
+        if "/" in full or "#" in full:  # In an IRI such as GO:0001, the prefix belongs to the name.
             plain += (local_name(full),)
         name = Iri(full)
         name.plain = plain

@@ -9,38 +9,12 @@ from typing import Any
 from qgraph.errors import QueryError
 from qgraph.kg.magnitudes import MIRRORED, OPPOSITE, ValueSpace, read_literal
 from qgraph.kg.values import Literal
-from qgraph.query.formula import (
-    FALSE,
-    And,
-    Compare,
-    Count,
-    Formula,
-    Not,
-    OneOf,
-    Or,
-    Query,
-    Term,
-    Var,
-    free,
-    hide,
-    join,
-    once,
-    parts,
-    walk,
-)
-from qgraph.query.sparql import cases
+from qgraph.query import formula as fol
+from qgraph.query.formula import FALSE, Formula, Query, Term, Var
+from qgraph.query.sparql import cases, tree
 from qgraph.query.sparql.cases import UNIT, Domain, closed, in_scope, ordered
 from qgraph.query.sparql.syntax import unsupported
 from qgraph.query.sparql.translation import Repeats, Translator
-from qgraph.query.sparql.tree import (
-    check_new,
-    introduced,
-    kind_of,
-    mentions,
-    nodes,
-    refusal,
-    unwrap,
-)
 
 log = logging.getLogger(__name__)
 
@@ -49,21 +23,21 @@ Counted = tuple[bool, Var | None]
 
 
 def _variable(node: Any, where: str) -> Var:
-    node = unwrap(node)
-    if kind_of(node) != "Variable":
+    node = tree.unwrap(node)
+    if tree.kind_of(node) != "Variable":
         raise unsupported(f"an expression in {where}", "use a variable")
     return Var(str(node))
 
 
 def _counted(node: Any) -> Counted | None:
-    if kind_of(node := unwrap(node)) != "Aggregate_Count":
+    if tree.kind_of(node := tree.unwrap(node)) != "Aggregate_Count":
         return None
     return bool(node.distinct), None if node.vars == "*" else _variable(node.vars, "COUNT")
 
 
 def _outside_counts(node: Any) -> set[Var]:
-    counts = [part for part in nodes(node) if kind_of(part) == "Aggregate_Count"]
-    return set(mentions(node) - mentions(counts))
+    counts = [part for part in tree.nodes(node) if tree.kind_of(part) == "Aggregate_Count"]
+    return set(tree.mentions(node) - tree.mentions(counts))
 
 
 def _number(term: Term) -> float | None:
@@ -78,9 +52,9 @@ def _number(term: Term) -> float | None:
 def translate(prologue: Any, node: Any, variables: Set[str]) -> Query:
     """The query of a parse tree. ``variables`` holds the names that new ones must avoid."""
     if node.name not in ("SelectQuery", "AskQuery"):
-        raise refusal(node.name)
+        raise tree.refusal(node.name)
     if node.datasetClause:
-        raise refusal("datasetClause")
+        raise tree.refusal("datasetClause")
     return _Selection(prologue, node, variables).query()
 
 
@@ -95,22 +69,22 @@ class _Selection:
 
     def __init__(self, prologue: Any, node: Any, variables: Set[str]) -> None:
         self.node, around = node, [node.projection, node.having, node.orderby, node.groupby]
-        aggregates = [part for part in nodes(around) if kind_of(part).startswith("Aggregate")]
+        aggregates = [n for n in tree.nodes(around) if tree.kind_of(n).startswith("Aggregate")]
         for aggregate in aggregates:
             if not _counted(aggregate):
-                raise refusal(aggregate.name)
+                raise tree.refusal(aggregate.name)
         self.counts_repeats = any(not aggregate.distinct for aggregate in aggregates)
         self.grouped = bool(aggregates or node.groupby or node.having)
         self.selected = [(Var(str(s.var or s.evar)), s.expr) for s in node.projection or ()]
         self.aliases = [(v, e) for v, e in self.selected if e is not None and not _counted(e)]
         conditions = node.orderby.condition if node.orderby else ()
-        self.keys = [(unwrap(key.expr), key.order == "DESC") for key in conditions]
-        self.uses = mentions([node.where, node.valuesClause])
-        self.scope = introduced([node.where, node.valuesClause])
+        self.keys = [(tree.unwrap(key.expr), key.order == "DESC") for key in conditions]
+        self.uses = tree.mentions([node.where, node.valuesClause])
+        self.scope = tree.introduced([node.where, node.valuesClause])
         self.star = node.name == "SelectQuery" and not self.selected
         every = self.star or any(aggregate.vars == "*" for aggregate in aggregates)
-        self.wanted = {*(self.uses if every else ()), *mentions(around)}
-        uses = self.uses + mentions([expr for _, expr in self.aliases])
+        self.wanted = {*(self.uses if every else ()), *tree.mentions(around)}
+        uses = self.uses + tree.mentions([expr for _, expr in self.aliases])
         self.translator = partial(Translator, prologue, variables, uses, self.wanted)
 
     def query(self) -> Query:
@@ -130,10 +104,10 @@ class _Selection:
         offset, limit = self.window()
         answer = head[0] if len(head) == 1 else head
         # Without a quantifier here, a key that only one count mentions would be bound inside it.
-        query = Query(answer, hide(body, hidden), tuple(order), offset, limit, True)
+        query = Query(answer, fol.hide(body, hidden), tuple(order), offset, limit, True)
         if self.node.modifier or (self.node.name == "AskQuery" and not offset):
             return query
-        if free(body).keys() <= set(head) and (self.grouped or not patterns.branched):
+        if fol.free(body).keys() <= set(head) and (self.grouped or not patterns.branched):
             return query  # No row can come twice.
         return replace(query, solutions=self.solutions(query, body))
 
@@ -148,7 +122,7 @@ class _Selection:
     def solutions(self, query: Query, body: Formula) -> Formula:
         """:attr:`Query.solutions`, given the query's ``body`` with all its variables free."""
         if self.grouped:
-            found = once(body)
+            found = fol.once(body)
         elif (found := self.pattern(self.translator(Repeats.WITNESSED))[0]) == body:
             return query.body
         return closed([found], {*query.head, *(key for key, _ in query.order)})
@@ -160,7 +134,7 @@ class _Selection:
         taken = set(self.scope)
         for name, expr in self.selected:
             if expr is not None:
-                check_new(name, taken)
+                tree.check_new(name, taken)
                 taken.add(name)
             elif name not in self.scope:
                 raise QueryError(f"SPARQL: no pattern outside FILTER and MINUS binds ?{name.name}")
@@ -178,7 +152,7 @@ class _Selection:
         found = cases.padded(found, in_scope(found), patterns.keeps)
         bound, body = next(iter(found.items()), (frozenset[Var](), FALSE))
         if lacking := ordered(self.wanted & {*self.scope, *dict(self.aliases)} - bound):
-            body = join(And, [body, cases.unbound(lacking)])
+            body = fol.join(fol.And, [body, cases.unbound(lacking)])
         return body, bound | set(lacking)
 
 
@@ -196,17 +170,12 @@ class _Groups:
         self.having = node.having.condition if node.having else []
         self.numbers: dict[Counted, Var] = {}
         self.grouped = bool(node.groupby)
-        keys = (
-            _variable(key.expr if kind_of(key) == "GroupAs" and not key.var else key, "GROUP BY")
-            for key in (node.groupby.condition if self.grouped else ())
-        )
-        self.by = [variable for variable in dict.fromkeys(keys) if variable in bound]
-        self.optional = {
-            term
-            for part in walk(body)
-            if isinstance(part, OneOf) and part.rows and None in part.rows[0]
-            for term in part.terms
-        }
+        written = node.groupby.condition if self.grouped else ()
+        bare = (k.expr if tree.kind_of(k) == "GroupAs" and not k.var else k for k in written)
+        keys = dict.fromkeys(_variable(key, "GROUP BY") for key in bare)
+        self.by = [variable for variable in keys if variable in bound]
+        tables = [part for part in fol.walk(body) if isinstance(part, fol.OneOf) and part.rows]
+        self.optional = {term for table in tables if None in table.rows[0] for term in table.terms}
 
     def formula(
         self, selected: list[tuple[Var, Any]], keys: list[Any]
@@ -218,11 +187,11 @@ class _Groups:
                 if name not in self.by:
                     raise QueryError(f"SPARQL: ?{name.name} is selected, so it must be in GROUP BY")
             elif self.numbers.setdefault(counted, name) != name:
-                found.append(Compare("is", name, self.numbers[counted]))
+                found.append(fol.Compare("is", name, self.numbers[counted]))
         for counted in filter(None, map(_counted, keys)):
             self.number(counted)
         names = {name for name, _ in selected}
-        for name in mentions(self.having).keys() & names - set(self.by):
+        for name in tree.mentions(self.having).keys() & names - set(self.by):
             raise unsupported(f"?{name.name} in HAVING", "repeat its COUNT there")
         for name in _outside_counts([self.having, keys]) & self.bound - set(self.by):
             raise QueryError(
@@ -230,43 +199,43 @@ class _Groups:
             )
         found += map(self.condition, self.having)
         found = [self.count(counted, "=", name) for counted, name in self.numbers.items()] + found
-        whole = join(And, found)
-        top = parts(whole) if isinstance(whole, And) else [whole]
-        if self.grouped and not any(isinstance(part, Count) and part.needs_members for part in top):
-            whole = join(And, [closed([self.body], set(self.by)), whole])
+        whole = fol.join(fol.And, found)
+        counts = [part for part in fol.operands(fol.And, whole) if isinstance(part, fol.Count)]
+        if self.grouped and not any(count.needs_members for count in counts):
+            whole = fol.join(fol.And, [closed([self.body], set(self.by)), whole])
         shown = names | _outside_counts(keys)
         hidden = [key for key in self.by if key not in shown]
         return whole, frozenset([*self.by, *self.numbers.values(), *names]), hidden
 
     def condition(self, node: Any) -> Formula:
         """One condition of ``HAVING``, with a case for each set of keys that may be unbound."""
-        found, optional = UNIT, self.optional & mentions(node).keys() & set(self.by)
+        found, optional = UNIT, self.optional & tree.mentions(node).keys() & set(self.by)
         for key in ordered(optional):  # type: ignore[arg-type]
             absent = cases.unbound([key])
-            found = cases.both(found, {frozenset([key]): Not(absent), frozenset(): absent})
+            found = cases.both(found, {frozenset([key]): fol.Not(absent), frozenset(): absent})
 
         def holds(present: Domain) -> cases.Cases:
             visible = frozenset(self.by) - optional | present
             formula = self.patterns.condition(node, visible, True, partial(self.compare, visible))
             return {frozenset(): formula}
 
-        return join(Or, list(cases.extend(found, set(self.by), holds).values()))
+        return fol.join(fol.Or, list(cases.extend(found, set(self.by), holds).values()))
 
     def number(self, counted: Counted) -> Var:
         return self.numbers.setdefault(counted, next(self.patterns.tags))
 
-    def count(self, counted: Counted, op: str, number: float | Var) -> Count:
+    def count(self, counted: Counted, op: str, number: float | Var) -> fol.Count:
         (distinct, variable), body = counted, self.body
         members = self.bound
         if distinct:
             members = {variable} if variable else self.bound & self.named
         if sparse := variable in self.optional:
-            body = join(And, [body, Not(cases.unbound([variable]))])  # type: ignore[list-item]
+            body = fol.join(fol.And, [body, fol.Not(cases.unbound([variable]))])  # type: ignore[list-item]
         elif sparse := variable is not None and variable not in self.bound:
-            body, members = join(And, [body, FALSE]), set()
-        own = ordered(free(body).keys() & members - set(self.by))
+            body, members = fol.join(fol.And, [body, FALSE]), set()
+        own = ordered(fol.free(body).keys() & members - set(self.by))
         grouped = bool(self.by) and not sparse and isinstance(number, Var)
-        return Count(tuple(own), closed([body], {*own, *self.by}), op, number, grouped)
+        return fol.Count(tuple(own), closed([body], {*own, *self.by}), op, number, grouped)
 
     def compare(self, visible: Domain, op: str, left: Any, right: Any) -> Formula:
         """A comparison in ``HAVING``, either side of which may be a count."""
@@ -276,12 +245,9 @@ class _Groups:
             op, left, right = MIRRORED[op], right, left
         if not (counted := _counted(left)):
             return self.patterns.comparison(visible, op, left, right)
-        other = (
-            self.number(second)
-            if (second := _counted(right))
-            else self.patterns.term(unwrap(right))
-        )
+        second = _counted(right)
+        other = self.number(second) if second else self.patterns.term(tree.unwrap(right))
         if counted not in self.numbers and (threshold := _number(other)) is not None:
             return self.count(counted, OPPOSITE.get(op, op), threshold)
-        found = Compare(op, self.number(counted), other)
-        return found if free(found).keys() <= {*visible, *self.numbers.values()} else FALSE
+        found = fol.Compare(op, self.number(counted), other)
+        return found if fol.free(found).keys() <= {*visible, *self.numbers.values()} else FALSE

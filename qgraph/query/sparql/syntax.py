@@ -12,7 +12,7 @@ from qgraph.kg.values import XSD
 from qgraph.query.formula import MAX_ATOMS, MAX_DEPTH, MAX_LENGTH
 
 MAX_TOKENS = 20 * MAX_ATOMS
-_FRAMES = 100 * MAX_DEPTH + 20 * MAX_ATOMS  # rdflib recurses for each bracket and for each triple
+_FRAMES = 100 * MAX_DEPTH + 20 * MAX_ATOMS  # The parser recurses for each bracket and each triple.
 _PARSING = threading.Lock()
 _TOO_LARGE = (
     f"a SPARQL query may have at most {MAX_ATOMS} atoms, {MAX_TOKENS:,} tokens and "
@@ -66,7 +66,7 @@ def read(text: str) -> tuple[Any, Any, set[str]]:
     """The prologue and the query as rdflib parses them, and the names of all variables."""
     if len(text) > MAX_LENGTH:
         raise QueryError(_TOO_LARGE)
-    # rdflib's own expansion takes eight digits after a small u wherever it can.
+    # Escapes are expanded here, since rdflib takes eight digits after a small u wherever it can.
     source, variables = _scan(_ESCAPE.sub(_unescape, text))
     grammar = _grammar()
     # If the respelt text fails, a second try on the text's own columns finds the place to blame.
@@ -81,22 +81,22 @@ def read(text: str) -> tuple[Any, Any, set[str]]:
                     break
                 except RecursionError:
                     raise QueryError(_TOO_LARGE) from None
-                except Exception:  # rdflib's parse actions raise more than pyparsing's own error
+                except Exception:  # The parse actions of rdflib raise more than pyparsing's errors.
                     continue
             else:
                 raise QueryError(_describe(text, min(tracked.furthest, len(source.rstrip()))))
         finally:
             sys.setrecursionlimit(limit)
-    if attempt is tracked:  # only ``?a -1`` and the like read once the sign is an operator
+    if attempt is tracked:  # Only the likes of ``?a -1``, whose sign is an operator, get this far.
         raise unsupported("arithmetic")
     return prologue, query, variables
 
 
 def _respelt(source: str) -> str:
-    """With numbers as typed literals, so that they keep their spelling, and with ``INVERSE``."""
+    """Write numbers as typed literals, so that they keep their spelling, and put in ``INVERSE``."""
     matches = list(_TOKEN.finditer(source))
     tokens = [match[0] for match in matches]
-    # One letter for each token, in which a pattern can find the negated property sets.
+    # The outline has one letter for each token, so a pattern can find the negated property sets.
     outline = "".join(token if token in "!()|^" else "n" for token in tokens)
     for found in re.finditer(r"!\^n|!\((\^?n\|)*\^?n\)", outline):
         for at in range(*found.span()):
@@ -105,9 +105,8 @@ def _respelt(source: str) -> str:
             tokens[found.start()], tokens[at] = "!(", f"{tokens[at]})"
     for at, match in enumerate(matches):
         if match["number"] and tokens[at - 1].upper() not in ("LIMIT", "OFFSET"):
-            kind = (
-                "double" if "e" in match[0].lower() else "decimal" if "." in match[0] else "integer"
-            )
+            exact = "decimal" if "." in match[0] else "integer"
+            kind = "double" if "e" in match[0].lower() else exact
             tokens[at] = f' "{match[0]}"^^<{XSD}{kind}>'
     respelt = iter(tokens)
     return _TOKEN.sub(lambda _: next(respelt), source)
@@ -135,9 +134,9 @@ def _scan(text: str) -> tuple[str, set[str]]:
             return " " * len(token)
         if token[0] in "?$":
             variables.add(token[1:])
-        if token.upper() == "SERVICE":  # rdflib parses the whole text again for each
+        if token.upper() == "SERVICE":  # Each one would make rdflib parse the whole text again.
             raise unsupported("SERVICE", "only the model's own graph is queried")
-        if re.match(r"-?\d{1000}", token):  # rdflib logs a traceback for a huge integer
+        if re.match(r"-?\d{1000}", token):  # A huge integer would make rdflib log a traceback.
             raise unsupported("a number this long")
         count += 1
         depth += (token in ("(", "[", "{")) - (token in (")", "]", "}"))
@@ -155,7 +154,7 @@ def _describe(text: str, at: int) -> str:
             at += len(match[0]) - len(_unescape(match))
     for last in list(_TOKEN.finditer(text, 0, at))[-1:]:
         if re.fullmatch(r"[^\W\d][\w-]*", last[0]) and not _KEYWORD.fullmatch(last[0]):
-            at = last.start()  # a bare name was read as a prefix, and only its colon was missed
+            at = last.start()  # A bare name was read as a prefix, and only its colon was missed.
     token = _TOKEN.match(text, at)
     found = f"unexpected {token[0][:30]!r}" if token else "unexpected end"
     if token and token[0][0].isalpha():

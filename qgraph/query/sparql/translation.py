@@ -1,7 +1,6 @@
 """From the patterns and conditions of rdflib's parse tree to formulas."""
 
-from collections.abc import Callable, Iterable, Mapping, Set
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Set
 from enum import Enum, auto
 from functools import partial
 from itertools import count
@@ -10,61 +9,27 @@ from typing import Any
 from qgraph.errors import QueryError
 from qgraph.kg.magnitudes import NEGATED
 from qgraph.kg.values import STRING, Literal
-from qgraph.query.formula import (
-    FALSE,
-    MAX_ATOMS,
-    TRUE,
-    And,
-    Atom,
-    Closure,
-    Compare,
-    Formula,
-    Language,
-    Not,
-    OneOf,
-    Or,
-    OtherRelation,
-    Query,
-    Term,
-    Var,
-    free,
-    join,
-    once,
-    parts,
-    with_parts,
-)
+from qgraph.query import formula as fol
+from qgraph.query.formula import FALSE, MAX_ATOMS, TRUE, Formula, Query, Term, Var
 from qgraph.query.sparql import cases
 from qgraph.query.sparql.cases import UNIT, Cases, Domain, both, closed, extend, gather, in_scope
 from qgraph.query.sparql.names import Namespaces
 from qgraph.query.sparql.syntax import INVERSE, unsupported
-from qgraph.query.sparql.tree import (
-    TERMS,
-    check_new,
-    introduced,
-    kind_of,
-    mentions,
-    refusal,
-    unwrap,
-)
+from qgraph.query.sparql.tree import check_new, introduced, kind_of, mentions, refusal, unwrap
 
 Comparison = Callable[[str, Any, Any], Formula]
 _NONE: Domain = frozenset()
+_TERMS = ("Variable", "BNode", "URIRef", "pname", "literal", "Literal")
 
 
 def _negate(formula: Formula) -> Formula:
     if formula is TRUE or formula is FALSE:
         return FALSE if formula is TRUE else TRUE
-    return formula.part if isinstance(formula, Not) else Not(formula)
-
-
-def _known(formula: Formula) -> Formula:
-    if isinstance(formula, Atom):
-        return replace(formula, known=True)
-    return with_parts(formula, [_known(part) for part in parts(formula)])
+    return formula.part if isinstance(formula, fol.Not) else fol.Not(formula)
 
 
 def _case(formula: Formula) -> Cases:
-    return {frozenset(free(formula)): formula}
+    return {frozenset(fol.free(formula)): formula}
 
 
 class Repeats(Enum):
@@ -84,6 +49,7 @@ class Translator:
         wanted: The variables that the answers need.
 
     Attributes:
+        blanks: The variable for each blank node, and the basic pattern that the node is in.
         branched: Whether a union or a table may have given the same solution twice.
         warnings: What is valid, and probably a mistake.
     """
@@ -99,7 +65,7 @@ class Translator:
         self.namespaces, self.uses = Namespaces(prologue), uses
         self.fresh = (Var(f"_{n}") for n in count(1) if f"_{n}" not in variables)
         self.tags = (Var(f"#t{n}") for n in count(1))
-        self.blanks: dict[str, tuple[Var, object]] = {}  # with the basic pattern that each is in
+        self.blanks: dict[str, tuple[Var, object]] = {}
         self.wanted, self.repeats = wanted, repeats
         self.atoms, self.branched, self.warnings = 0.0, False, set[str]()
 
@@ -108,7 +74,7 @@ class Translator:
 
     def once(self, formula: Formula) -> Formula:
         """A test or a path that gives one solution, in however many ways it holds."""
-        return once(formula) if self.repeats is Repeats.WITNESSED else formula
+        return fol.once(formula) if self.repeats is Repeats.WITNESSED else formula
 
     def padded(self, found: Cases, node: Any) -> Cases:
         """The cases of ``node``, as few as the variables that stand nowhere else allow."""
@@ -124,7 +90,7 @@ class Translator:
         empty = any(branch.get(_NONE) is TRUE for branch in branches)
         if self.repeats is Repeats.TAGGED or (self.repeats is Repeats.WITNESSED and empty):
             tag = next(self.tags)
-            branches = [both(b, _case(OneOf((tag,), ((i,),)))) for i, b in enumerate(branches)]
+            branches = [both(b, _case(fol.OneOf((tag,), ((i,),)))) for i, b in enumerate(branches)]
         return self.padded(gather(case for branch in branches for case in branch.items()), node)
 
     def existentially(self, translate: Callable[[], Cases]) -> Cases:
@@ -136,12 +102,11 @@ class Translator:
         return found
 
     def group(self, node: Any, outer: Domain) -> Cases:
-        """``{ ... }``, inside an EXISTS that gives it the ``outer`` variables."""
+        """The cases of ``{ ... }``. Inside an EXISTS, it also sees the ``outer`` variables."""
         found, filters = self.patterns(node, outer)
         for condition in filters:
             self.check_seen(condition, {*in_scope(found), *outer}, bool(found))
-        seen = mentions(filters).keys()
-        return extend(found, seen, lambda domain: {_NONE: self.conditions(filters, domain | outer)})
+        return self.filtered(found, filters, outer)
 
     def check_seen(self, condition: Any, visible: Set[Var], possible: bool) -> None:
         """A comparison that no solution could pass is surely a mistake."""
@@ -166,9 +131,8 @@ class Translator:
             if part.name == "TriplesBlock":
                 terms = [term for triples in part.triples for term in triples]
                 for head, path, tail in zip(terms[::3], terms[1::3], terms[2::3], strict=True):
-                    found = both(
-                        found, self.path(path, self.term(head, basic), self.term(tail, basic))
-                    )
+                    ends = self.term(head, basic), self.term(tail, basic)
+                    found = both(found, self.path(path, *ends))
                 continue
             basic = id(part)
             if part.name == "GroupOrUnionGraphPattern":
@@ -184,21 +148,19 @@ class Translator:
                 found = self.bind(found, variable, part.expr, outer)
             else:
                 raise refusal(part.name)
-            Query((), And(tuple(found.values()))).check_size()  # each part may double it
+            Query((), fol.And(tuple(found.values()))).check_size()  # Each part may double the size.
         return found, filters
 
     def minus(self, left: Cases, node: Any, outer: Domain) -> Cases:
         right = self.existentially(partial(self.group, node, _NONE))
         shared = in_scope(left) & in_scope(right)
         if outer and (not shared or outer & mentions(node).keys()):
-            raise unsupported(  # engines disagree on whether outer variables count as shared
-                "MINUS inside EXISTS, on an outer variable or on no shared one,",
-                "use FILTER NOT EXISTS",
-            )
+            # Engines disagree on whether outer variables count as shared.
+            what = "MINUS inside EXISTS, on an outer variable or on no shared one,"
+            raise unsupported(what, "use FILTER NOT EXISTS")
         if not shared:
-            self.warnings.add(
-                "a MINUS shares no variable with what precedes it, so it removes nothing"
-            )
+            warning = "a MINUS shares no variable with what precedes it, so it removes nothing"
+            self.warnings.add(warning)
 
         def absent(domain: Domain) -> Cases:
             found = [formula for bound, formula in right.items() if bound & domain]
@@ -211,11 +173,8 @@ class Translator:
         right, filters = self.patterns(node, outer)
 
         def options(domain: Domain) -> Cases:
-            seen = mentions(filters).keys()
-            found = extend(
-                right, seen, lambda own: {_NONE: self.conditions(filters, own | domain | outer)}
-            )
-            absent = _negate(_known(closed(found.values(), domain | outer)))
+            found = self.filtered(right, filters, domain | outer)
+            absent = _negate(fol.as_known(closed(found.values(), domain | outer)))
             every = [*((bound | domain, f) for bound, f in found.items()), (domain, absent)]
             return self.padded(gather(every), node)
 
@@ -234,23 +193,28 @@ class Translator:
                 cells = []
             if len(cells) != len(variables):
                 raise QueryError(f"SPARQL: each row of this VALUES needs {len(variables)} terms")
-            given = {
-                v: self.term(c) for v, c in zip(variables, cells, strict=True) if type(c) is not str
-            }
+            pairs = zip(variables, cells, strict=True)
+            given = {v: self.term(c) for v, c in pairs if type(c) is not str}  # UNDEF is a str.
             found.setdefault((*given, *tags), []).append((*given.values(), *[number] * len(tags)))
-        return self.padded({frozenset(v): OneOf(v, tuple(rows)) for v, rows in found.items()}, node)
+        tables: Cases = {frozenset(v): fol.OneOf(v, tuple(rows)) for v, rows in found.items()}
+        return self.padded(tables, node)
 
     def bind(self, left: Cases, variable: Var, node: Any, outer: Domain) -> Cases:
-        """``(term AS ?variable)``."""
+        """The cases of ``left``, extended by ``(node AS ?variable)``."""
         if not isinstance(term := self.term(unwrap(node)), Var):
-            return both(left, _case(OneOf((variable,), ((term,),))))
-        same: Cases = {frozenset([variable]): Compare("is", variable, term)}
+            return both(left, _case(fol.OneOf((variable,), ((term,),))))
+        same: Cases = {frozenset([variable]): fol.Compare("is", variable, term)}
         return extend(left, {term}, lambda domain: same if term in domain | outer else UNIT)
 
-    def conditions(self, filters: Iterable[Any], visible: Domain) -> Formula:
-        whole = join(And, [self.condition(node, visible, True) for node in filters])
-        tests = parts(whole) if isinstance(whole, And) else [whole]
-        return join(And, [self.once(test) for test in tests])
+    def filtered(self, found: Cases, filters: list[Any], outer: Domain) -> Cases:
+        """The cases with ``filters`` applied, which see the ``outer`` variables too."""
+
+        def passes(domain: Domain) -> Cases:
+            conditions = [self.condition(node, domain | outer, True) for node in filters]
+            tests = fol.operands(fol.And, fol.join(fol.And, conditions))
+            return {_NONE: fol.join(fol.And, [self.once(test) for test in tests])}
+
+        return extend(found, mentions(filters).keys(), passes)
 
     def condition(
         self, node: Any, visible: Domain, truth: bool, compare: Comparison | None = None
@@ -260,14 +224,13 @@ class Translator:
         compare = compare or partial(self.comparison, visible)
         match kind := kind_of(node):
             case "ConditionalAndExpression" | "ConditionalOrExpression":
-                operands = [inner(part, truth=truth) for part in (node.expr, *node.other)]
-                return _connect((kind == "ConditionalAndExpression") == truth, operands)
+                tests = [inner(part, truth=truth) for part in (node.expr, *node.other)]
+                return _connect((kind == "ConditionalAndExpression") == truth, tests)
             case "UnaryNot":
                 return inner(node.expr, truth=not truth)
             case "Builtin_EXISTS" | "Builtin_NOTEXISTS":
-                found = closed(
-                    self.existentially(partial(self.group, node.graph, visible)).values(), visible
-                )
+                pattern = self.existentially(partial(self.group, node.graph, visible))
+                found = closed(pattern.values(), visible)
                 return found if (kind == "Builtin_EXISTS") == truth else _negate(found)
             case "Builtin_BOUND":
                 return TRUE if (Var(str(node.arg)) in visible) == truth else FALSE
@@ -276,36 +239,35 @@ class Translator:
             case "Builtin_LANGMATCHES":
                 return self.language(node.arg1, node.arg2, visible, True, truth)
             case "RelationalExpression" if node.op.endswith("IN"):
-                others = [] if kind_of(node.other) == "URIRef" else node.other  # () is rdf:nil
-                absent = (node.op == "IN") != truth
-                return _connect(
-                    absent, [compare("!=" if absent else "=", node.expr, o) for o in others]
-                )
+                # An empty list is parsed as the IRI rdf:nil.
+                others = [] if kind_of(node.other) == "URIRef" else node.other
+                op = "=" if (node.op == "IN") == truth else "!="
+                return _connect(op == "!=", [compare(op, node.expr, other) for other in others])
             case "RelationalExpression":
                 return compare(node.op if truth else NEGATED[node.op], node.expr, node.other)
-        raise unsupported("a FILTER on a bare term") if kind in TERMS else refusal(kind)
+        raise unsupported("a FILTER on a bare term") if kind in _TERMS else refusal(kind)
 
     def comparison(self, visible: Domain, op: str, left: Any, right: Any) -> Formula:
         sides = unwrap(left), unwrap(right)
         for tagged, other in sides, sides[::-1]:
             if kind_of(tagged) == "Builtin_LANG" and op in ("=", "!="):
                 return self.language(tagged, other, visible, False, op == "=")
-        found = Compare(op, *map(self.term, sides))
-        return found if free(found).keys() <= visible else FALSE
+        found = fol.Compare(op, *map(self.term, sides))
+        return found if fol.free(found).keys() <= visible else FALSE
 
     def language(
         self, tagged: Any, wanted: Any, visible: Domain, by_range: bool, truth: bool
     ) -> Formula:
         tagged, language = unwrap(tagged), self.term(unwrap(wanted))
-        if kind_of(tagged) != "Builtin_LANG" or not (
-            isinstance(language, Literal) and language.is_plain
-        ):
+        plain = isinstance(language, Literal) and language.is_plain
+        if kind_of(tagged) != "Builtin_LANG" or not plain:
             raise refusal("Builtin_LANG")
         if not isinstance(variable := self.term(unwrap(tagged.arg)), Var):
             raise unsupported("LANG of a constant")
-        if not by_range and language[:1].isupper():  # The case that the file had is not kept.
+        if not by_range and str(language)[:1].isupper():  # The case that the file had is not kept.
             raise unsupported("a language in capitals", "write it in lower case")
-        return Language(variable, str(language), by_range, truth) if variable in visible else FALSE
+        found = fol.Language(variable, str(language), by_range, truth)
+        return found if variable in visible else FALSE
 
     def path(self, node: Any, head: Term, tail: Term) -> Cases:
         match kind := kind_of(node):
@@ -325,8 +287,8 @@ class Translator:
                 steps = self.existentially(partial(self.path, node.part, *between)).values()
                 move = closed(steps, {end for end in between if isinstance(end, Var)})
                 if optional:
-                    return _case(self.once(Or((Closure(ends, FALSE, head, tail, 0), move))))
-                return _case(Closure(ends, move, head, tail, int(node.mod == "+")))
+                    return _case(self.once(fol.Or((fol.Closure(ends, FALSE, head, tail, 0), move))))
+                return _case(fol.Closure(ends, move, head, tail, int(node.mod == "+")))
             case "PathElt":
                 return self.path(node.part, head, tail)
             case "PathNegatedPropertySet":
@@ -341,9 +303,9 @@ class Translator:
         if self.atoms > 2 * MAX_ATOMS:
             raise QueryError(f"a query may have at most {MAX_ATOMS} atoms")
 
-    def atom(self, relation: Term, head: Term, tail: Term) -> Atom:
+    def atom(self, relation: Term, head: Term, tail: Term) -> fol.Atom:
         self.count(1)
-        return Atom(relation, head, tail)
+        return fol.Atom(relation, head, tail)
 
     def negated_set(self, listed: list[Any], head: Term, tail: Term) -> list[Cases]:
         """``!(a|^b)`` is any other relation forwards, or any other backwards."""
@@ -355,7 +317,7 @@ class Translator:
         for inverse, names in excluded.items():
             relation = next(self.tags)
             atom = self.atom(relation, *((tail, head) if inverse else (head, tail)))
-            branches.append(_case(And((atom, OtherRelation(relation, tuple(names))))))
+            branches.append(_case(fol.And((atom, fol.OtherRelation(relation, tuple(names))))))
         return branches
 
     def name(self, node: Any) -> str:
@@ -364,7 +326,7 @@ class Translator:
         return self.namespaces.prefixed(node.prefix or "", node.localname or "")
 
     def term(self, node: Any, basic: object = None) -> Term:
-        """``basic`` stands for the basic pattern that ``node`` is in."""
+        """The term for ``node``. ``basic`` identifies the basic pattern that it is in."""
         match kind := kind_of(node):
             case "Variable":
                 return Var(str(node))
@@ -378,18 +340,14 @@ class Translator:
             case "URIRef" | "pname":
                 return self.name(node)
             case "literal":
-                datatype = (
-                    STRING if node.datatype is None else str.__str__(self.name(node.datatype))
-                )
-                return Literal(str(node.string), datatype, str(node.lang or ""))
+                datatype = STRING if node.datatype is None else self.name(node.datatype)
+                return Literal(str(node.string), str.__str__(datatype), str(node.lang or ""))
             case "Literal":
                 return Literal(str(node), str(node.datatype))
         raise refusal(kind)
 
 
-def _connect(every: bool, operands: list[Formula]) -> Formula:
-    """That ``every`` one of ``operands`` holds, or else any."""
-    decisive = FALSE if every else TRUE
-    return (
-        decisive if any(o is decisive for o in operands) else join(And if every else Or, operands)
-    )
+def _connect(every: bool, tests: list[Formula]) -> Formula:
+    """The formula that ``every`` one of ``tests`` holds, or else that any does."""
+    kind, decisive = (fol.And, FALSE) if every else (fol.Or, TRUE)
+    return decisive if any(test is decisive for test in tests) else fol.join(kind, tests)

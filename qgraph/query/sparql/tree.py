@@ -8,7 +8,6 @@ from qgraph.errors import QueryError
 from qgraph.query.formula import Var
 from qgraph.query.sparql.syntax import unsupported
 
-TERMS = ("Variable", "BNode", "URIRef", "pname", "literal", "Literal")
 _SPELLINGS = {
     "ConstructQuery": "CONSTRUCT",
     "DescribeQuery": "DESCRIBE",
@@ -41,12 +40,9 @@ def kind_of(node: Any) -> str:
 
 def refusal(kind: str) -> QueryError:
     what = _SPELLINGS.get(kind) or kind.partition("_")[2].upper() or kind
-    advice = (
-        "COUNT is the only aggregate"
-        if kind.startswith("Aggregate") and kind not in _SPELLINGS
-        else ""
-    )
-    return unsupported(what, _ADVICE.get(kind, advice))
+    if kind.startswith("Aggregate") and kind not in _SPELLINGS:
+        return unsupported(what, "COUNT is the only aggregate")
+    return unsupported(what, _ADVICE.get(kind, ""))
 
 
 def check_new(variable: Var, taken: Container[Var]) -> None:
