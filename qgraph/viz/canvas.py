@@ -1,9 +1,9 @@
 """Shapes and text at positions in points, with y growing downwards."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from qgraph.viz import figures
 from qgraph.viz.styles import GREY, INK, Style
 from qgraph.viz.text import SIZE, SMALL, matplotlib, measure
 
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 Point = tuple[float, float]
-MARGIN = 10
+POINTS_PER_INCH, MAX_INCHES, MARGIN = 72, 100, 10
 _ARROW, _SAMPLE, _ROW = 7, 20, 17
 
 
@@ -36,7 +36,11 @@ class Canvas:
 
     def __init__(self, ax: Axes | None) -> None:
         self.own = ax is None
-        self.ax = ax or figures.new_axes()
+        if ax is None:
+            figure = matplotlib("pyplot").figure(layout="none", facecolor="white")
+            ax = figure.add_axes((0, 0, 1, 1))
+        self.ax = ax
+        self.figure = ax.figure.figure  # The axes may be those of a subfigure.
         self.origin: Point = (0, 0)
         self._sizes: list[tuple[Callable[[float], None], float]] = []
 
@@ -126,19 +130,40 @@ class Canvas:
         return self._frame(max(width, size[0]), height)
 
     def _frame(self, width: float, height: float) -> Figure:
-        ax, figure = self.ax, figures.root_figure(self.ax)
+        ax, figure = self.ax, self.figure
         if self.own:
-            figures.resize(figure, width + 2 * MARGIN, height + 2 * MARGIN)
-        room = [side * figures.POINTS / figure.dpi for side in ax.bbox.size]
+            across, down = width + 2 * MARGIN, height + 2 * MARGIN
+            per_inch = max(POINTS_PER_INCH, across / MAX_INCHES, down / MAX_INCHES)
+            figure.set_size_inches(across / per_inch, down / per_inch)
+        room = [side * POINTS_PER_INCH / figure.dpi for side in ax.bbox.size]
         dx, dy = max((room[0] - width) / 2, MARGIN), max((room[1] - height) / 2, MARGIN)
         ax.set(xlim=(-dx, width + dx), ylim=(height + dy, -dy), aspect="equal")
         ax.set_axis_off()
-        figures.before_drawing(ax, self._rescale)
-        figures.show_once(figure)
+        _before_drawing(ax, self._rescale)
+        vars(figure)["_repr_mimebundle_"] = partial(_close_inline, figure)
         return figure
 
     def _rescale(self) -> None:
         scale = self.ax.bbox.width / abs(self.ax.viewLim.width)
-        scale *= figures.POINTS / figures.root_figure(self.ax).dpi
+        scale *= POINTS_PER_INCH / self.figure.dpi
         for setter, size in self._sizes:
             setter(size * scale)
+
+
+def _before_drawing(ax: Axes, callback: Callable[[], None]) -> None:
+    """Call back whenever ``ax`` is about to be rendered, at which time its size is final."""
+
+    class Hook(matplotlib("artist").Artist):  # type: ignore[misc]
+        zorder = float("-inf")
+
+        def draw(self, renderer: Any) -> None:
+            callback()
+
+    ax.add_artist(Hook()).set_in_layout(False)
+
+
+def _close_inline(figure: Figure, **_: Any) -> None:
+    """A notebook shows a cell's value and then every open figure, so close one that it shows."""
+    pyplot = matplotlib("pyplot")
+    if "inline" in pyplot.get_backend():
+        pyplot.close(figure)

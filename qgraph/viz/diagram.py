@@ -15,7 +15,7 @@ from qgraph.viz.dot import lay_out
 from qgraph.viz.styles import Style
 from qgraph.viz.text import SMALL, measure
 
-_LIFT, _INSET, _PORT = 2, 7, 9  # from a line to its text, a box to its title, and arrow to arrow
+_TEXT_LIFT, _TITLE_INSET, _ARROW_GAP = 2, 7, 9
 
 
 class Cluster(NamedTuple):
@@ -100,13 +100,12 @@ class Diagram:
         for number, link in enumerate(links):
             # Labels, and the nodes between them, span their box's title, so no line turns into it.
             across = 2 * sum(other.groups == link.groups for other in links) - 1
-            _add_link(
-                graph, number, link, titles[link.groups[-1]][0] / across if link.groups else 0
-            )
+            title_width = titles[link.groups[-1]][0] if link.groups else 0
+            _add_link(graph, number, link, title_width / across)
         for key, node in nodes.items():
             width, height = measure(node.label)
             arrows = max(graph.in_degree(key), graph.out_degree(key))
-            size = max(width + 14, 32), max(height + 10, _PORT * arrows)
+            size = max(width + 14, 32), max(height + 10, _ARROW_GAP * arrows)
             graph.add_node(key, size=size, boxes=node.groups)
         answer, *others = nodes
         ends = [(key, answer) for key in others if not nx.has_path(graph, key, answer)]
@@ -122,7 +121,7 @@ class Diagram:
         layout = self._layout
         for group, area in layout.boxes.items():
             canvas.rectangle(area, group.style)
-            corner = area.left + _INSET, area.top + 4 + measure(group.title, SMALL)[1] / 2
+            corner = area.left + _TITLE_INSET, area.top + 4 + measure(group.title, SMALL)[1] / 2
             canvas.text(corner, group.title, group.style.ink, SMALL, "left", group.style.fill)
         for key, node in self.nodes.items():
             canvas.rectangle(layout.nodes[key], node.style)
@@ -131,7 +130,7 @@ class Diagram:
             red = link.style._replace(colour=styles.RED, ink=styles.RED)
             style = red if link.negated else link.style
             x, y = centre = layout.nodes["label", number].centre
-            before, after = (  # each from the label outwards
+            before, after = (  # Both halves run from the label outwards.
                 layout.curves[end, number][:: 1 if (end, number) in self._leaving else -1]
                 for end in ("head", "tail")
             )
@@ -139,7 +138,7 @@ class Diagram:
             canvas.line(route, style, layout.tips.get(("tail", number)))
             for text, side in (link.label, -1), (link.note, 1):
                 if text:
-                    at = x, y + side * (_LIFT + measure(text, SMALL)[1] / 2)
+                    at = x, y + side * (_TEXT_LIFT + measure(text, SMALL)[1] / 2)
                     canvas.text(at, text, style.ink, SMALL)
 
 
@@ -147,12 +146,13 @@ def _add_link(graph: nx.MultiDiGraph, number: int, link: Link, least: float) -> 
     """Add a label, at ``least`` so wide, between the link's ends or left of a loop's one end."""
     label, sizes = ("label", number), [measure(text, SMALL) for text in (link.label, link.note)]
     width, height = map(max, *sizes, strict=True)
-    graph.add_node(label, size=(max(width + 6, least), 2 * (height + _LIFT + 1)), boxes=link.groups)
+    size = max(width + 6, least), 2 * (height + _TEXT_LIFT + 1)
+    graph.add_node(label, size=size, boxes=link.groups)
     ends = [("head", link.head), ("tail", link.tail)]
     (first, left), (last, right) = ends if link.rightwards else ends[::-1]
-    if nx.has_path(graph, right, left):  # a cycle cannot run rightwards throughout
+    if nx.has_path(graph, right, left):  # A cycle cannot run rightwards throughout.
         (first, left), (last, right) = (last, right), (first, left)
-    weight = 1 if link.style == styles.REASON_FACT else 8  # a reason bends around its edge
+    weight = 1 if link.style == styles.REASON_FACT else 8  # A reason should bend around its edge.
     for end, node, port in (first, left, "w"), (last, right, "e"):
         tip = end == "tail" and link.style.shape == "arrow"
         edge = {"key": (end, number), "weight": weight}

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 import networkx as nx
 
 from qgraph.errors import require
-from qgraph.viz.canvas import Point, Rectangle
-from qgraph.viz.figures import POINTS
+from qgraph.viz.canvas import POINTS_PER_INCH, Point, Rectangle
 
 _GRAPH = {"rankdir": "LR", "newrank": True, "nodesep": 0.12, "ranksep": 0.3, "labeljust": "l"}
 _NODE = {"shape": "box", "fixedsize": True, "label": ""}
@@ -39,9 +38,10 @@ def lay_out(graph: nx.MultiDiGraph, titles: dict[Any, Point]) -> Placement:
     names = {node: str(number) for number, node in enumerate(graph)}
     plain = nx.MultiDiGraph(graph=_GRAPH, node=_NODE, edge={"arrowsize": 0.7})
     boxed = [node for node, boxes in graph.nodes(data="boxes") if boxes]
-    for node in [*(n for n in graph if n not in boxed), *boxed[::-1]]:  # dot fills a box upwards
+    # Nodes in boxes come in reverse, since dot fills a box upwards.
+    for node in [*(n for n in graph if n not in boxed), *boxed[::-1]]:
         width, height = graph.nodes[node]["size"]
-        plain.add_node(names[node], width=width / POINTS, height=height / POINTS)
+        plain.add_node(names[node], width=width / POINTS_PER_INCH, height=height / POINTS_PER_INCH)
     edges = list(graph.edges(keys=True, data=True))
     plain.add_edges_from((names[u], names[v], i, data) for i, (u, v, _, data) in enumerate(edges))
     drawing = nx.nx_agraph.to_agraph(plain)

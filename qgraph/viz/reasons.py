@@ -8,7 +8,7 @@ from qgraph.viz.diagram import Cluster, Link, Node
 from qgraph.viz.text import LINE_LENGTH, wrap
 
 End = tuple[str, str | None]
-_SIMILAR = 2  # entities named in a remark
+_SIMILAR_NAMED = 2
 
 
 def ends(edge: Edge) -> tuple[End, End]:
@@ -22,7 +22,7 @@ def remarks(edge: Edge, reasons: Sequence[Reason]) -> Iterator[str]:
         if reason.kind == "embedding":
             yield "from embeddings"
             others = [end for fact in reason.facts for end in ends(fact) if end not in ends(edge)]
-            for label, _ in list(dict.fromkeys(others))[:_SIMILAR]:
+            for label, _ in list(dict.fromkeys(others))[:_SIMILAR_NAMED]:
                 yield f"as with {wrap(label, LINE_LENGTH)}"
         elif reason.kind == "exclusion":
             yield f"in spite of {wrap(reason.facts[0].atom, LINE_LENGTH)}"
@@ -43,7 +43,7 @@ class RuleBoxes:
         groups = (*predicted.groups, Cluster(number, title, styles.REASON))
         start, stop, rightwards = predicted.head, predicted.tail, predicted.rightwards
         facts = reason.facts
-        if start not in ends(facts[0]):  # a rule with a constant may hang on the tail alone
+        if start not in ends(facts[0]):  # A rule with a constant may hang on the tail alone.
             start, stop, rightwards = stop, start, not rightwards
             facts = facts if start in ends(facts[0]) else facts[::-1]
         keys = {start: start}

@@ -47,17 +47,6 @@ OPERATORS = {
     "count": Style("counted", "box", BLUE, "#f0f5fb", BLUE, width=0.9, dashes="-."),
 }
 
-LEGEND_ORDER = (
-    ANCHOR,
-    VARIABLE,
-    ANSWER,
-    KIND,
-    RECORDED,
-    PREDICTED,
-    REASON_FACT,
-    KNOWN,
-    DIFFERENT,
-    COMPARISON,
-    NEGATED,
-    *OPERATORS.values(),
-)
+_NODES = ANCHOR, VARIABLE, ANSWER, KIND
+_LINES = RECORDED, PREDICTED, REASON_FACT, KNOWN, DIFFERENT, COMPARISON, NEGATED
+LEGEND_ORDER = (*_NODES, *_LINES, *OPERATORS.values())

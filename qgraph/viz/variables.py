@@ -77,10 +77,8 @@ def draw_variables(
     stars, labels = [], []
     names: set[int] = set()
     for place, node in enumerate(vectors):
-        name, colour = (
-            wrap(encoded.name(node), LINE_LENGTH),
-            styles.PALETTE[place % len(styles.PALETTE)],
-        )
+        name = wrap(encoded.name(node), LINE_LENGTH)
+        colour = styles.PALETTE[place % len(styles.PALETTE)]
         entities = fillers(encoded, node, model, top)
         # Rings of growing size keep an entity visible that fills several variables.
         ring = Style(f"may fill {name}", "point", colour, radius=2.4 + 1.2 * (place % 4))
@@ -90,9 +88,8 @@ def draw_variables(
         labels.append(_Label(points[size + place], name, colour))
         for entity in sorted(set(entities[:named]) - names):
             names.add(entity)
-            labels.append(
-                _Label(points[entity], wrap(model.vocabulary.entities.label(entity)), colour)
-            )
+            text = wrap(model.vocabulary.entities.label(entity))
+            labels.append(_Label(points[entity], text, colour))
     layers = [layer for layer in layers + stars if layer[1]]
 
     sides = [[x for x in labels if (x.point[0] < _WIDTH / 2) == side] for side in (True, False)]

@@ -13,7 +13,7 @@ from qgraph.query.group import Group
 from qgraph.query.shape import ANSWER, Encoded, Op, Part
 from qgraph.query.spelling import to_formula
 
-_PLAUSIBLE = 0.1  # of the best filler's score
+_PLAUSIBLE = 0.1  # An entity needs this share of the best filler's score.
 
 
 def variable_vectors(query: Encoded, model: Model, **options: Any) -> dict[int, Tensor]:

@@ -58,8 +58,8 @@ def draw_witness(
 
 def _diagram(answer: Answer, witness: Witness, reasons: int) -> Diagram:
     links: list[Link] = []
-    shown: list[tuple[Reason, ...]] = []  # for each link
-    notes: list[Node] = []  # for the parts that have no edge to show
+    link_reasons: list[tuple[Reason, ...]] = []
+    notes: list[Node] = []  # A part that has no edge to show becomes a note.
     numbers = count(1)
 
     def visit(part: dict[str, Any], groups: tuple[Cluster, ...], above: str) -> None:
@@ -67,8 +67,8 @@ def _diagram(answer: Answer, witness: Witness, reasons: int) -> Diagram:
         if op == "edge":
             edge = witness.edges[part["edge"]]
             style = styles.RECORDED if edge.known else styles.PREDICTED
-            shown.append(() if edge.negated else edge.reasons[:reasons])
-            note = "\n".join([format_score(edge.score), *remarks(edge, shown[-1])])
+            link_reasons.append(() if edge.negated else edge.reasons[:reasons])
+            note = "\n".join([format_score(edge.score), *remarks(edge, link_reasons[-1])])
             links.append(Link(*ends(edge), wrap(edge.relation), style, groups, edge.negated, note))
         elif not part.get("parts") and "text" in part:
             notes.append(Node(wrap(part["text"], 2 * NAME_LENGTH), styles.NOTE, groups))
@@ -91,7 +91,7 @@ def _diagram(answer: Answer, witness: Witness, reasons: int) -> Diagram:
     every = [end for edge in witness.edges for end in ends(edge)]
     found = [end for end in zip(answer.entities, answer.ids, strict=True) if end[1] is not None]
     found.reverse()
-    found.sort(key=lambda end: end not in every)  # a relation or a count is no end
+    found.sort(key=lambda end: end not in every)  # A relation or a count is the end of no edge.
     for key in dict.fromkeys([*found, *every[:: 1 if found else -1]]):
         variables = [variable for variable, name in witness.binding_ids.items() if name == key[1]]
         label = f"{wrap(', '.join(variables))} = " * bool(variables) + wrap(key[0])
@@ -103,7 +103,7 @@ def _diagram(answer: Answer, witness: Witness, reasons: int) -> Diagram:
     if not nodes and not notes:
         notes.append(Node("true", styles.NOTE))
     links, paths = towards(next(iter(nodes), None) or 0, links), RuleBoxes()
-    for link, its_reasons in zip(links, shown, strict=True):
+    for link, its_reasons in zip(links, link_reasons, strict=True):
         for reason in its_reasons:
             if reason.facts and reason.kind not in ("embedding", "exclusion"):
                 paths.add(reason, link, next(numbers))

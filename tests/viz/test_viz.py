@@ -103,8 +103,8 @@ class Picture:
         found, patches = [], self.patches("arrow")
         for tip, line in zip(patches[::2], patches[1::2], strict=True):
             points = self.ax.transData.transform(line.get_path().vertices)
-            if len(points) > 4:  # not the legend's
-                steps = np.diff(points, axis=0)  # a line halts beneath the middle of its label
+            if len(points) > 4:  # The legend's lines have four points.
+                steps = np.diff(points, axis=0)  # A line halts beneath the middle of its label.
                 halts = [i for i in range(1, len(steps) - 1) if not steps[i].any()]
                 middle = points[min(halts, key=lambda i: dist(steps[i - 1], steps[i + 1]))]
                 label = nearest(middle, [x for x in self.texts if x[1].y0 >= middle[1]])
@@ -164,7 +164,7 @@ def test_random_queries_stay_legible(seed, kg, capfd):
         return f"{pick(['', 'not ', 'known '])}{quote(pick(['r', *AWKWARD]))}({head}, {tail})"
 
     Picture(draw_query(f"?x : exists ?y, ?z, ?w . r(?y, ?x) and {formula(2)}", kg))
-    assert capfd.readouterr() == ("", "")  # Graphviz warns on the process's own streams
+    assert capfd.readouterr() == ("", "")  # Graphviz warns on the process's own streams.
 
 
 def test_a_negated_group_differs_from_negated_atoms(kg):
