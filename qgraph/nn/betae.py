@@ -8,7 +8,7 @@ from torch_geometric.utils import scatter, softmax
 from qgraph import QueryBatch
 from qgraph.nn import QueryEncoder, levels, negated_messages
 
-_GAIN = 10  # Adam moves an entity this much faster than the MLPs, since few batches have it
+_GAIN = 10  # Adam moves an entity this much faster than the MLPs, since few batches have it.
 
 
 def positive(x: Tensor) -> Tensor:
@@ -39,7 +39,8 @@ class BetaEConv(MessagePassing):
             for parameter in (first.bias, middle.bias, last.bias, last.weight):
                 parameter.zero_()
             shift = torch.cat([torch.eye(2 * dim), torch.randn(2 * dim, dim) / (3 * dim**0.5)], 1)
-            both = torch.cat([shift, -shift])[:hidden]  # relu(x) - relu(-x) = x
+            # Both signs pass through the ReLU, since relu(x) - relu(-x) = x.
+            both = torch.cat([shift, -shift])[:hidden]
             first.weight[: 4 * dim], last.weight[:, : 4 * dim] = both, both[:, : 2 * dim].T
             nn.init.eye_(middle.weight)
 

@@ -23,7 +23,8 @@ class LMPNNConv(MessagePassing):
         with torch.no_grad():
             for parameter in (first.bias, second.weight, second.bias):
                 parameter.zero_()
-            both = torch.cat([torch.eye(dim), -torch.eye(dim)])[:hidden]  # relu(x) - relu(-x) = x
+            # Both signs pass through the ReLU, since relu(x) - relu(-x) = x.
+            both = torch.cat([torch.eye(dim), -torch.eye(dim)])[:hidden]
             first.weight[: 2 * dim], second.weight[:, : 2 * dim] = both, both.T
 
     def forward(
@@ -78,7 +79,8 @@ class LMPNN(QueryEncoder):
             raise ModelError(f"LMPNN needs tables of vectors, not a {type(predictor).__name__}")
         self.hidden, self.eps, self.temperature = hidden, eps, temperature
         self.conv = LMPNNConv(copy.deepcopy(predictor).requires_grad_(False), hidden, eps)
-        self.variables = nn.Parameter(torch.zeros(2, predictor.dim))  # inner ones, and the answer
+        # Inner variables start from the first row, and the answer from the second.
+        self.variables = nn.Parameter(torch.zeros(2, predictor.dim))
         self.to(predictor.entities.device)
 
     @property

@@ -100,7 +100,8 @@ class Logic:
         """
         parent, union = batch.op_parent, (batch.op_kind == Op.OR)[:, None]
         ready, above = atoms, batch.edge_op
-        values = (~union).to(atoms.dtype).repeat(1, atoms.shape[1])  # what changes no operand
+        # Each operator starts at its neutral element, which changes no operand.
+        values = (~union).to(atoms.dtype).repeat(1, atoms.shape[1])
         waiting = torch.bincount(torch.cat([above, parent[parent >= 0]]), minlength=len(parent))
         while len(above):
             # Each operator takes in the first of its operands that are ready.
@@ -132,7 +133,7 @@ class Logic:
         squarings = int(self.strictness).bit_length() - 1
         if 2**squarings != self.strictness:
             return result.pow_(self.strictness)
-        for _ in range(squarings):  # several times faster than a general power
+        for _ in range(squarings):  # Squaring is several times faster than a general power.
             result.mul_(result)
         return result
 

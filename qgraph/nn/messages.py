@@ -16,9 +16,9 @@ class Design(NamedTuple):
 
 
 MESSAGES = {
-    "composed": Design(1, True),  # W·[t : r : t∘r] + b, with the scorer's own composition
-    "matrix": Design(1, False),  # W·[t : r] + b, the paper's Eq. 2
-    "mlp2": Design(2, False),  # the paper's Table 6
+    "composed": Design(1, True),  # This is W·[t : r : t∘r] + b, with the scorer's composition.
+    "matrix": Design(1, False),  # This is W·[t : r] + b, the paper's Eq. 2.
+    "mlp2": Design(2, False),  # The two MLPs are those of the paper's Table 6.
     "mlp3": Design(3, False),
 }
 

@@ -16,9 +16,9 @@ from qgraph.query.shape import NodeKind
 from qgraph.tensors import offsets, spans
 from qgraph.transforms import TowardsAnswer
 
-_TAILS = 16  # the recorded tails that a grounded message reads
-_SHARE = 0.7  # their share in it
-_POWER = 0.4  # power normalisation raises the modulus of each coordinate to this
+_TAILS = 16  # A grounded message reads at most this many recorded tails.
+_SHARE = 0.7  # They make up this share of the message.
+_POWER = 0.4  # Power normalisation raises the modulus of each coordinate to this power.
 
 
 class Var2VecConv(MessagePassing):
@@ -88,13 +88,8 @@ class Var2VecConv(MessagePassing):
         tails = index.tails_by_degree[edge]
         weight = index.degree[tails].to(guess.dtype)
         weight /= guess.new_zeros(len(guess)).index_add_(0, row, weight)[row]
-        mean = embedding_bag(
-            tails,
-            self.predictor.entities,
-            offsets(count)[:-1],
-            mode="sum",
-            per_sample_weights=weight,
-        )
+        entities, firsts = self.predictor.entities, offsets(count)[:-1]
+        mean = embedding_bag(tails, entities, firsts, mode="sum", per_sample_weights=weight)
         share = _SHARE * (count[:, None] > 0).to(guess.dtype)
         vectors, scorer = guess.lerp(mean, share), self.predictor.scorer
         if not scorer.linear:
