@@ -11,7 +11,7 @@ import typer
 from typer import Option
 
 from qgraph import __version__
-from qgraph.cli import ask, benchmarks, importing, info, links, networks, survey, train, updating
+from qgraph.cli import ask, benchmarks, info, networks, survey, train, updating
 from qgraph.display import printable_lines
 from qgraph.errors import QGraphError
 
@@ -32,16 +32,16 @@ def _version(wanted: bool) -> None:
         raise typer.Exit
 
 
+Version = Annotated[bool, Option("--version", callback=_version, help="Print the version.")]
+
+
 @app.callback()
-def _start(
-    version: Annotated[
-        bool, Option("--version", callback=_version, help="Print the version.")
-    ] = False,
-) -> None:
+def _start(version: Version = False) -> None:
     pass
 
 
-_COMMANDS: dict[str, tuple[Callable[..., None], str]] = {  # each with an example's arguments
+# Each command comes with the arguments of an example for its help.
+_COMMANDS: dict[str, tuple[Callable[..., None], str]] = {
     "info": (info.info, "facts.csv --labels names.csv"),
     "train": (train.train, "facts.csv --out my-model"),
     "ask": (ask.ask, '"?c : borders(Peru, ?c)" --model my-model --explain'),
@@ -54,17 +54,15 @@ _COMMANDS: dict[str, tuple[Callable[..., None], str]] = {  # each with an exampl
     "transfer": (updating.transfer, "my-model other-facts.csv --out other-model"),
     "calibrate": (updating.calibrate, "my-model"),
     "eval": (benchmarks.evaluate, "--method propagate --patterns 2p,2in"),
-    "links": (links.links, "--data my-splits --model my-model --by-relation"),
+    "links": (benchmarks.links, "--data my-splits --model my-model --by-relation"),
     "sample": (benchmarks.sample, "facts.csv --out my-splits --count 100"),
-    "import": (
-        importing.import_checkpoint,
-        "model.pt --data my-splits --layout kbc --out my-model",
-    ),
+    "import": (train.import_checkpoint, "model.pt --data my-splits --layout kbc --out my-model"),
     "train-network": (networks.train_network, "gqe --out my-gqe -o dim=32"),
     "eval-network": (networks.evaluate_network, "my-gqe --by-edges"),
 }
 for name, (command, example) in _COMMANDS.items():
-    app.command(name, epilog=f"\b\nExample:\n  qgraph {name} {example}")(command)  # \b: not wrapped
+    # A paragraph that starts with \b is not wrapped.
+    app.command(name, epilog=f"\b\nExample:\n  qgraph {name} {example}")(command)
 
 
 def _set_up_output() -> None:
@@ -82,7 +80,8 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         app(arguments, prog_name="qgraph")
     except (QGraphError, OSError, MemoryError, RuntimeError) as error:
-        if isinstance(error, RuntimeError) and "allocate" not in str(error):  # how torch runs out
+        # When torch runs out of memory, it raises a RuntimeError with this word.
+        if isinstance(error, RuntimeError) and "allocate" not in str(error):
             raise
         print(f"error: {printable_lines(str(error) or 'out of memory')}", file=sys.stderr)
         sys.exit(1)

@@ -7,16 +7,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from qgraph.cli.common import (
-    Device,
-    Json,
-    Method,
-    ModelFolder,
-    Options,
-    one_format,
-    open_model,
-    parse_options,
-)
+from qgraph.cli import common
 from qgraph.errors import QGraphError
 from qgraph.limits import TIMEOUT
 
@@ -25,8 +16,8 @@ def ask(
     query: Annotated[
         str | None, Argument(help="Such as '?x : borders(France, ?x)', or SPARQL.")
     ] = None,
-    model: ModelFolder = None,
-    method: Method = "propagate",
+    model: common.ModelFolder = None,
+    method: common.Method = "propagate",
     top: Annotated[
         str | None, Option(metavar="N", help="How many answers, or 'all'. [default: LIMIT, or 10]")
     ] = None,
@@ -34,26 +25,26 @@ def ask(
     witnesses: Annotated[int, Option(help="Give this many witnesses for each answer.")] = 0,
     new: Annotated[bool, Option("--new", help="Leave out the known answers.")] = False,
     plan: Annotated[bool, Option("--plan", help="Say what ran, and what was cut.")] = False,
-    as_json: Json = False,
-    as_csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
+    as_json: common.Json = False,
+    as_csv: common.Csv = False,
     file: Annotated[Path | None, Option(help="One query a line. Prints JSON Lines or CSV.")] = None,
     timeout: Annotated[float, Option(help="Seconds after which a query is stopped.")] = TIMEOUT,
-    option: Options = None,
-    device: Device = "auto",
+    option: common.Options = None,
+    device: common.Device = "auto",
 ) -> None:
     """Answer a query. Without --model, it is about the embedded graph of countries."""
     if (query is None) == (file is None):
         raise QGraphError("give either a query or --file")
-    one_format(as_json, as_csv)
+    common.one_format(as_json, as_csv)
     if top not in (None, "all") and not re.fullmatch("-?[0-9]{1,18}", top or ""):
         raise QGraphError(f"--top takes a number or 'all', not {top!r}")
     from qgraph import methods
     from qgraph.cli import questions
 
     lines = questions.read(file) if file else [(1, query or "")]
-    loaded = open_model(model, device)
+    loaded = common.open_model(model, device)
     wanted = "auto" if top is None else None if top == "all" else int(top)
-    options = parse_options(option)
+    options = common.parse_options(option)
     methods.check(method, options)
     arguments: dict[str, Any] = {"top": wanted, "explain": witnesses or explain, "new": new}
     answer: Any = partial(loaded.ask, method=method, timeout=timeout, **arguments, **options)

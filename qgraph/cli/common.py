@@ -2,22 +2,18 @@
 
 import csv
 import json
-import logging
 import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Option
 
+import qgraph
 from qgraph.display import printable, spreadsheet_cell
 from qgraph.errors import QGraphError
 
-if TYPE_CHECKING:
-    from qgraph import Benchmark, KnowledgeGraph, Model
-
-log = logging.getLogger(__name__)
 ModelFolder = Annotated[Path | None, Option("--model", help="A folder that 'qgraph train' wrote.")]
 Method = Annotated[str, Option(help="propagate, var2vec, cqd-beam, cqd-co or exact.")]
 Options = Annotated[
@@ -29,10 +25,12 @@ Splits = Annotated[
     str | None, Option(help="A benchmark's name or folder. [default: the embedded one]")
 ]
 Split = Annotated[str, Option(help="test or valid.")]
+Limit = Annotated[int | None, Option(help="A seeded sample of N queries a pattern.")]
+Seed = Annotated[int, Option(help="The seed of all random choices.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace a model in --out.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Csv = Annotated[bool, Option("--csv", help="Print CSV.")]
-BY_DATA = "[default: by the data]"
 
 
 def given(**values: Any) -> dict[str, Any]:
@@ -48,18 +46,14 @@ def write_csv(rows: Iterable[Iterable[Any]]) -> None:
     """Print ``rows``, each on one line, with text that no spreadsheet will run."""
 
     def cell(value: Any) -> Any:
-        if not isinstance(value, str):
-            return value
-        return spreadsheet_cell(printable(value))
+        return spreadsheet_cell(printable(value)) if isinstance(value, str) else value
 
     csv.writer(sys.stdout, lineterminator="\n").writerows(map(cell, row) for row in rows)
 
 
-def open_model(folder: Path | None, device: str) -> Model:
+def open_model(folder: Path | None, device: str) -> qgraph.Model:
     """The model in ``folder``, or else that of the embedded graph."""
-    from qgraph import Model
-
-    return Model.load(folder, device) if folder else Model.embedded(device)
+    return qgraph.Model.load(folder, device) if folder else qgraph.Model.embedded(device)
 
 
 def parse_options(pairs: list[str] | None) -> dict[str, Any]:
@@ -74,18 +68,9 @@ def parse_options(pairs: list[str] | None) -> dict[str, Any]:
     return options
 
 
-def open_benchmark(data: str | None) -> Benchmark:
+def open_benchmark(data: str | None) -> qgraph.Benchmark:
     """What ``--data`` names, fetched by one process on each machine."""
-    from qgraph import Benchmark, distributed
+    from qgraph import distributed
 
     with distributed.first_goes_first():
-        return Benchmark.load() if data is None else Benchmark.load(data)
-
-
-def open_or_train(folder: Path | None, kg: KnowledgeGraph, device: str, **settings: Any) -> Model:
-    from qgraph import Model, train
-
-    if folder:
-        return Model.load(folder, device)
-    log.info("no --model was given, so one is trained first")
-    return train(kg, device=device, **settings)
+        return qgraph.Benchmark.load() if data is None else qgraph.Benchmark.load(data)

@@ -7,14 +7,15 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+import qgraph
 from qgraph.cli.common import Json
-from qgraph.cli.reading import Reader, reads_graphs
+from qgraph.cli.reading import Reading, takes_reading_options
 from qgraph.display import printable
 
 
-@reads_graphs
+@takes_reading_options
 def info(
-    read: Reader,
+    reading: Reading,
     data: Annotated[
         str, Argument(help="A graph, as 'qgraph train' takes it, or a model's folder.")
     ],
@@ -24,12 +25,10 @@ def info(
 ) -> None:
     """Say how a graph was understood and list its relations, or list a model's best rules."""
     if not (Path(data).expanduser() / "model.json").is_file():
-        kg = read(data)
+        kg = qgraph.KnowledgeGraph.load(data, **reading)
         print(json.dumps(kg.info()) if as_json else kg.describe(relations=True))
         return
-    from qgraph import Model
-
-    model = Model.load(data, "cpu")
+    model = qgraph.Model.load(data, "cpu")
     rules = model.rules(relation, top)
     if as_json:
         own = {"settings": model.settings, "rules": list(map(vars, rules))}

@@ -7,17 +7,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from qgraph.cli.benchmarks import ByEdges, Seed, print_report
-from qgraph.cli.common import (
-    Device,
-    Json,
-    Patterns,
-    Split,
-    Splits,
-    given,
-    open_benchmark,
-    parse_options,
-)
+from qgraph.cli import common
+from qgraph.cli.benchmarks import ByEdges, print_report
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +22,7 @@ def _look_here(network: str | None) -> None:
 def train_network(
     network: Annotated[str, Argument(help="gqe, betae, lmpnn, fuzzy-lmpnn or module:Class.")],
     out: Annotated[Path, Option(help="The folder to keep the network in.")],
-    data: Splits = None,
+    data: common.Splits = None,
     model: Annotated[
         Path | None, Option(help="A model whose predictor the network builds on, as lmpnn does.")
     ] = None,
@@ -39,7 +30,7 @@ def train_network(
         list[str] | None,
         Option("--option", "-o", metavar="KEY=VALUE", help="An argument, such as dim=64."),
     ] = None,
-    patterns: Patterns = None,
+    patterns: common.Patterns = None,
     limit: Annotated[int | None, Option(help="The most training queries of a pattern.")] = None,
     epochs: Annotated[
         int | None, Option(help="The most epochs. [default: 10, unless --minutes is given]")
@@ -54,54 +45,42 @@ def train_network(
         int | None, Option(help="The most validation queries of a pattern. [default: 200]")
     ] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace what --out holds.")] = False,
-    seed: Seed = 0,
-    device: Device = "auto",
+    seed: common.Seed = 0,
+    device: common.Device = "auto",
 ) -> None:
     """Train a network on a benchmark's training queries."""
     from qgraph import networks
 
     _look_here(network)
-    networks.train(
-        network,
-        open_benchmark(data),
-        model=model,
-        options=parse_options(option),
-        patterns=patterns,
-        limit=limit,
-        epochs=epochs,
-        minutes=minutes,
-        out=out,
-        overwrite=overwrite,
-        device=device,
-        seed=seed,
-        **given(
-            batch_size=batch_size,
-            learning_rate=learning_rate,
-            negatives=negatives,
-            valid_limit=valid_limit,
-        ),
+    benchmark = common.open_benchmark(data)
+    start = common.given(
+        model=model, options=common.parse_options(option), device=device, seed=seed
     )
+    queries = common.given(patterns=patterns, limit=limit, valid_limit=valid_limit)
+    steps = common.given(batch_size=batch_size, learning_rate=learning_rate, negatives=negatives)
+    settings = start | queries | steps | common.given(epochs=epochs, minutes=minutes)
+    networks.train(network, benchmark, out=out, overwrite=overwrite, **settings)
     log.info("saved the network in %s", out)
 
 
 def evaluate_network(
     folder: Annotated[Path, Argument(help="A folder that 'qgraph train-network' wrote.")],
-    data: Splits = None,
+    data: common.Splits = None,
     network: Annotated[str | None, Option(help="Your own network's module:Class.")] = None,
-    split: Split = "test",
-    patterns: Patterns = None,
-    limit: Annotated[int | None, Option(help="A seeded sample of N queries a pattern.")] = None,
-    seed: Seed = 0,
+    split: common.Split = "test",
+    patterns: common.Patterns = None,
+    limit: common.Limit = None,
+    seed: common.Seed = 0,
     by_edges: ByEdges = False,
-    device: Device = "auto",
-    as_json: Json = False,
+    device: common.Device = "auto",
+    as_json: common.Json = False,
 ) -> None:
     """Print the papers' table for a saved network."""
     from qgraph import evaluate, networks
     from qgraph.networks.trainer import answerable
 
     _look_here(network)
-    benchmark = open_benchmark(data)
+    benchmark = common.open_benchmark(data)
     loaded = networks.load(folder, network, benchmark, device)
     queries = benchmark.queries(split, patterns, limit, seed)
     report = evaluate(loaded, queries if patterns else answerable(loaded, queries), progress=True)

@@ -64,10 +64,8 @@ def answer_all(
             for rank, record in enumerate(answers.records(), 1):
                 why = "; ".join(map(str.strip, record.get("explanation", "").split("\n")))
                 columns |= dict.fromkeys(record)
-                print(
-                    json.dumps(record | {"query": query, "rank": rank, "explanation": why}),
-                    file=rows,
-                )
+                row = record | {"query": query, "rank": rank, "explanation": why}
+                print(json.dumps(row), file=rows)
         if as_csv:
             rows.seek(0)
             write_csv([columns])

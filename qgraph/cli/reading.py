@@ -2,42 +2,32 @@
 
 import inspect
 from collections.abc import Callable
-from functools import partial, wraps
+from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
-if TYPE_CHECKING:
-    from qgraph import KnowledgeGraph
-
 Data = Annotated[str, Argument(help="A file of triples, a folder of splits or a benchmark's name.")]
-Columns = Annotated[
-    str | None, Option(help="Head, relation and tail columns, as 'a,b,c' or '0,2,1'.")
-]
-Labels = Annotated[Path | None, Option(help="A file that gives names a readable label.")]
-Header = Annotated[
-    bool | None, Option(help="Whether the table has a header. [default: recognised]")
-]
-Separator = Annotated[str | None, Option(help="One character, 'tab' or 'space'.")]
-Literals = Annotated[bool, Option("--literals", help="Embed RDF literals as entities.")]
-Encoding = Annotated[
-    str | None, Option(help="Such as windows-1252, gbk or utf-16-le. [default: UTF-8]")
-]
-Sheet = Annotated[str | None, Option(help="The sheet of an xlsx workbook.")]
-Options = dict[str, Any]
-Reader = Callable[..., "KnowledgeGraph"]
+Reading = dict[str, Any]
+"""The reading options that were given, as arguments for :meth:`KnowledgeGraph.load`."""
 
 
 def _options(
     *,
-    columns: Columns = None,
-    labels: Labels = None,
-    header: Header = None,
-    separator: Separator = None,
-    literals: Literals = False,
-    encoding: Encoding = None,
-    sheet: Sheet = None,
+    columns: Annotated[
+        str | None, Option(help="Head, relation and tail columns, as 'a,b,c' or '0,2,1'.")
+    ] = None,
+    labels: Annotated[Path | None, Option(help="A file that gives names a readable label.")] = None,
+    header: Annotated[
+        bool | None, Option(help="Whether the table has a header. [default: recognised]")
+    ] = None,
+    separator: Annotated[str | None, Option(help="One character, 'tab' or 'space'.")] = None,
+    literals: Annotated[bool, Option("--literals", help="Embed RDF literals as entities.")] = False,
+    encoding: Annotated[
+        str | None, Option(help="Such as windows-1252, gbk or utf-16-le. [default: UTF-8]")
+    ] = None,
+    sheet: Annotated[str | None, Option(help="The sheet of an xlsx workbook.")] = None,
 ) -> None:
     """The options of :meth:`KnowledgeGraph.load`, for typer to read."""
 
@@ -58,15 +48,3 @@ def takes_reading_options(command: Callable[..., None]) -> Callable[..., None]:
     run.__signature__ = inspect.Signature([*own, *options])  # type: ignore[attr-defined]
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in (*own, *options)}
     return run
-
-
-def reads_graphs(command: Callable[..., None]) -> Callable[..., None]:
-    """The same, where the first argument becomes a reader that uses them."""
-
-    @wraps(command)
-    def run(options: Options, **arguments: Any) -> None:
-        from qgraph import KnowledgeGraph
-
-        command(partial(KnowledgeGraph.load, **options), **arguments)
-
-    return takes_reading_options(run)

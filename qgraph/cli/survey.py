@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from qgraph.cli.common import Csv, Device, Json, ModelFolder, one_format, open_model, write_csv
-from qgraph.cli.reading import Options, takes_reading_options
+from qgraph.cli.reading import Reading, takes_reading_options
 from qgraph.errors import QGraphError
 
 if TYPE_CHECKING:
@@ -49,11 +49,8 @@ def suggest(
 ) -> None:
     """List the likeliest missing facts, with reasons."""
     one_format(as_json, as_csv)
-    _show(
-        open_model(_either(folder, model), device).suggest(relation, top or None, rows),
-        as_json,
-        as_csv,
-    )
+    loaded = open_model(_either(folder, model), device)
+    _show(loaded.suggest(relation, top or None, rows), as_json, as_csv)
 
 
 def audit(
@@ -85,7 +82,7 @@ def similar(
 
 @takes_reading_options
 def score(
-    options: Options,
+    reading: Reading,
     file: Annotated[str, Argument(help="Facts, as 'qgraph train' takes them.")],
     model: ModelFolder = None,
     as_json: Json = False,
@@ -99,7 +96,7 @@ def score(
 
     one_format(as_json, as_csv)
     loaded = open_model(model, device)
-    facts = read_in_order(file, loaded.vocabulary, **options)
+    facts = read_in_order(file, loaded.vocabulary, **reading)
     found = zip(facts.tolist(), loaded.score_facts(facts).tolist(), strict=True)
     edges = tuple(to_edge(fact, loaded.vocabulary, value, value == 1) for fact, value in found)
     _show(Edges("Scores", edges), as_json, as_csv)
@@ -118,6 +115,5 @@ def embeddings(
         print(json.dumps(dict(zip((names.names[i] for i in ids), vectors.tolist(), strict=True))))
         return
     write_csv([["id", "entity", *range(vectors.shape[1])]])
-    write_csv(
-        [names.names[i], names.label(i), *row] for i, row in zip(ids, vectors.numpy(), strict=True)
-    )
+    rows = zip(ids, vectors.numpy(), strict=True)
+    write_csv([names.names[i], names.label(i), *row] for i, row in rows)

@@ -4,41 +4,34 @@ import json
 import logging
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Option
 
-from qgraph.cli.common import Csv, Device, Json, one_format, write_csv
-from qgraph.cli.reading import Data, Options, Reader, reads_graphs, takes_reading_options
+import qgraph
+from qgraph.cli.common import Csv, Device, Json, Overwrite, one_format, write_csv
+from qgraph.cli.reading import Data, Reading, takes_reading_options
 from qgraph.errors import QGraphError
-
-if TYPE_CHECKING:
-    from qgraph import Model
 
 log = logging.getLogger(__name__)
 Folder = Annotated[Path, Argument(help="A folder that 'qgraph train' wrote.")]
 Out = Annotated[Path | None, Option(help="Write the new model here. [default: replace MODEL]")]
-Overwrite = Annotated[bool, Option("--overwrite", help="Replace a model in --out.")]
+type Change = Callable[[qgraph.Model], qgraph.Model]
 
 
 def _rewrite(
-    folder: Path,
-    out: Path | None,
-    overwrite: bool,
-    device: str,
-    change: Callable[[Model], Model],
-) -> Model:
+    folder: Path, out: Path | None, overwrite: bool, device: str, change: Change
+) -> qgraph.Model:
     """Load, change and save under one lock, so that two commands at once lose neither's work."""
-    from qgraph import Model
     from qgraph.io import storage
 
     folder = folder.expanduser()
     target, overwrite = (out.expanduser(), overwrite) if out else (folder, True)
-    if not folder.is_dir():  # the lock would make one
+    if not folder.is_dir():  # Taking the lock would make the folder.
         raise QGraphError(f"{folder} is not a model: there is no such folder")
     with storage.locked(target):
         storage.prepare(target, overwrite)
-        model = change(Model.load(folder, device))
+        model = change(qgraph.Model.load(folder, device))
         model.save(target, overwrite)
     log.info("saved the model in %s", target)
     return model
@@ -46,7 +39,7 @@ def _rewrite(
 
 @takes_reading_options
 def update(
-    options: Options,
+    reading: Reading,
     model: Folder,
     add: Annotated[str | None, Option(metavar="FILE", help="Facts to record.")] = None,
     remove: Annotated[str | None, Option(metavar="FILE", help="Facts to take back.")] = None,
@@ -60,22 +53,20 @@ def update(
     if add is None and remove is None:
         raise QGraphError("give --add, --remove or both")
     one_format(as_json, as_csv)
-    newer = _rewrite(model, out, overwrite, device, lambda old: old.update(add, remove, **options))
+    newer = _rewrite(model, out, overwrite, device, lambda old: old.update(add, remove, **reading))
     counts = newer.settings["update"]
     if as_csv:
         write_csv([counts, counts.values()])
     elif as_json:
         print(json.dumps(counts))
     else:
-        shown = {
-            k: n for k, n in counts.items() if k in ("added", "removed") or n and n is not True
-        }
-        print(", ".join(f"{count:,} {key.replace('_', ' ')}" for key, count in shown.items()))
+        shown = [k for k, n in counts.items() if k in ("added", "removed") or n and n is not True]
+        print(", ".join(f"{counts[key]:,} {key.replace('_', ' ')}" for key in shown))
 
 
-@reads_graphs
+@takes_reading_options
 def transfer(
-    read: Reader,
+    reading: Reading,
     model: Folder,
     data: Data,
     out: Annotated[Path, Option(help="The new model's folder.")],
@@ -83,7 +74,7 @@ def transfer(
     device: Device = "auto",
 ) -> None:
     """Make a model for other entities under the same relations."""
-    kg = read(data)
+    kg = qgraph.KnowledgeGraph.load(data, **reading)
     log.info("read %s", kg.describe())
     _rewrite(model, out, overwrite, device, lambda old: old.transfer(kg))
 

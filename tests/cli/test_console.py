@@ -35,7 +35,7 @@ def saved(tmp_path_factory):
 @pytest.fixture
 def run(monkeypatch):
     def call(*arguments, terminal=False, status=0):
-        streams = Stream(terminal), Stream(terminal, "backslashreplace")  # as Python opens them
+        streams = Stream(terminal), Stream(terminal, "backslashreplace")  # Python opens them so.
         with monkeypatch.context() as patch, pytest.raises(SystemExit) as stop:
             patch.setattr(sys, "stdout", streams[0])
             patch.setattr(sys, "stderr", streams[1])
