@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 from torch.testing import assert_close
 
 from qgraph.errors import QueryError
@@ -26,6 +27,7 @@ from qgraph.tensors import no_autograd
 __all__ = ["check_method", "check_scorer", "check_source", "example_facts"]
 
 _SIZE, _RELATIONS = 12, 6
+_ROWS = torch.arange(_RELATIONS * _SIZE) % _SIZE, torch.arange(_RELATIONS * _SIZE) // _SIZE
 _CLOSE: dict[str, Any] = {"atol": 1e-4, "rtol": 1e-3}
 _QUERIES = [
     "?x : r0(e1, ?x)",
@@ -45,12 +47,11 @@ def _tables(dim: int) -> tuple[Tensor, Tensor]:
 
 
 @cache
-def _model() -> Model:
+def _graph() -> KnowledgeGraph:
     keys = torch.randperm(3 * _SIZE**2, generator=torch.Generator().manual_seed(0))
     facts = decode(keys[:90], _SIZE) * torch.tensor([1, 2, 1])
     names = Vocabulary.of([f"e{i}" for i in range(_SIZE)], ["r0", "r1", "r2"])
-    kg = KnowledgeGraph(names, facts[15:], facts[:15])
-    return Model.from_predictor(LinkPredictor(ComplEx(), *_tables(8)), kg)
+    return KnowledgeGraph(names, facts[15:], facts[:15])
 
 
 def check_scorer(scorer: Scorer) -> None:
@@ -101,7 +102,7 @@ def check_method(name: str, **options: Any) -> None:
 
     >>> check_method("cqd-beam", k=2)
     """
-    model, taken, alone = _model(), [], []
+    model, taken, alone = Model.from_predictor(example_facts().predictor, _graph()), [], []
     before = {key: value.clone() for key, value in model.weights.state_dict().items()}
     for query in _QUERIES:
         try:
@@ -123,78 +124,91 @@ def check_method(name: str, **options: Any) -> None:
 
 
 @no_autograd
-def check_source(source: Source) -> None:
-    """Check a ``source`` that was fitted to :func:`example_facts`.
+def check_source(source: Source | type[Source]) -> None:
+    """Check a class of ``source``, or one that was fitted to :func:`example_facts`.
 
     Its features are finite, as many as their names, and the same however they are asked for. It
-    comes back from its tables alone, honours hidden facts, and its reasons are recorded paths.
+    comes back from its tables alone, honours hidden facts, and its reasons are recorded facts.
 
     Raises:
         AssertionError: One of these does not hold. The message says which.
 
     >>> from qgraph.evidence.calibrator import SOURCES
-    >>> check_source(SOURCES["roles"].fit(example_facts()))
+    >>> check_source(SOURCES["roles"])
     """
-    given, keys = example_facts(), torch.arange(_RELATIONS * _SIZE)
-    heads, relations, index = keys % _SIZE, keys // _SIZE, given.facts.index
+    given, index = example_facts(), _graph().index()
+    source = source.fit(given) if isinstance(source, type) else source
     again = type(source)(**{name: table.clone() for name, table in source.named_buffers()})
-    edges = torch.stack([heads, relations, heads.flip(0)], 1)
+    edges = torch.cartesian_prod(*map(torch.arange, (_SIZE, _RELATIONS, _SIZE)))
     edges = edges[~index.contains(edges) & (edges[:, 0] != edges[:, 2])]
+    position = (edges[:, 1] * _SIZE + edges[:, 0]) * _SIZE + edges[:, 2]
     speaks = source.entity_features or source.pair_features or isinstance(source, Scores)
     assert speaks, "the source names no feature"
-    first, *others = _model().graph.train.tolist()
-    rest = Facts(FactIndex(torch.tensor(others), _SIZE, _RELATIONS))
-    hidden = Hidden.of(torch.tensor([[first]] * len(keys)))
-    lacking = given._replace(hidden=hidden), given._replace(facts=rest)
     if source.entity_features:
-        found, expected = (source.entities(some, heads, relations) for some in lacking)
-        assert_close(found, expected, **_CLOSE, msg="hiding a fact is not like removing it")
-        features = source.entities(given, heads, relations)
-        assert features.shape == (len(keys), len(source.entity_features)), "a feature has no name"
-        assert features.isfinite().all(), "a feature is not finite"
+        _check_features(features := source.entities(given, *_ROWS), source.entity_features)
         whole = torch.cat([again.all_entities(given, r) for r in range(_RELATIONS)])
         assert_close(whole, features, **_CLOSE, msg="all_entities and entities differ")
         if source.by_profile:
             members, profile = given.facts.profiles
             alike = features.view(_RELATIONS, _SIZE, -1)[:, members[profile]].flatten(0, 1)
-            bare = given.edges(heads, relations) == 0
+            bare = given.edges(*_ROWS) == 0
             assert_close(alike[bare], features[bare], **_CLOSE, msg="a profile's entities differ")
     if isinstance(source, Scores):
-        features = source.rows(given, heads, relations, rows := torch.empty(len(keys), _SIZE))
-        assert features.shape == (len(keys), len(source.row_features)), "a feature has no name"
-        expected = rows.view(_RELATIONS, _SIZE, _SIZE)[edges[:, 1], edges[:, 0], edges[:, 2]]
+        rows = torch.empty(_RELATIONS * _SIZE, _SIZE)
+        _check_features(source.rows(given, *_ROWS, rows), source.row_features)
+        expected = rows.take(position)
         assert_close(source.edges(given, edges)[0], expected, **_CLOSE, msg="edges and rows differ")
-    if isinstance(source, DenseSource):
-        found, expected = (source.rows(some, heads, relations) for some in lacking)
-        assert_close(found, expected, **_CLOSE, msg="hiding a fact is not like removing it")
-        rows = source.rows(given, heads, relations)
-        expected = rows.view(_RELATIONS, _SIZE, _SIZE)[edges[:, 1], edges[:, 0], edges[:, 2:].T].T
-        found = again.listed(given, edges).features
-        assert_close(found, expected, **_CLOSE, msg="a score depends on more than its edge")
-    elif source.pair_features:
-        position = (edges[:, 1] * _SIZE + edges[:, 0]) * _SIZE + edges[:, 2]
-        found, expected = (source.pairs(g, heads, relations).at(position).features for g in lacking)
-        assert_close(found, expected, **_CLOSE, msg="hiding a fact is not like removing it")
-        pairs = source.pairs(given, heads, relations).at(position)
-        assert pairs.features.shape[1] == len(source.pair_features), "a feature has no name"
-        assert pairs.features.isfinite().all(), "a feature is not finite"
-        assert not source.rising or (pairs.features >= 0).all(), "a rising feature is below 0"
-        listed = source.listed(given, edges).at(torch.arange(len(edges)))
-        for one, other in zip(_by_edge(listed), _by_edge(pairs), strict=True):
-            assert_close(one, other, **_CLOSE, msg="listed and pairs differ")
+    if source.pair_features:
+        _check_features(in_rows := _in_rows(source, given).flatten(0, 1), source.pair_features)
+        assert not source.rising or (in_rows >= 0).all(), "a rising feature is below 0"
+        listed = _summed(again.listed(given, edges), len(edges))
+        assert_close(listed, in_rows[position], **_CLOSE, msg="a feature depends on other rows")
         clues, alone = again.reasons(given, edges)
         assert alone.shape == (len(clues), len(source.pair_features)), "a clue has no features"
-        assert {c.edge for c in clues} <= set(pairs.position.tolist()), "a clue is not in pairs"
-        for edge, confidence, path, _ in (clue for clue in clues if not clue.source):
-            stops = [int(edges[edge, 0]), *(tail for _, _, tail in path)]
-            assert [head for head, _, _ in path] + [int(edges[edge, 2])] == stops, "a broken path"
-            assert index.contains(torch.tensor(path)).all(), "a reason's path is not recorded"
-            assert 0 <= confidence <= 1, "a confidence is not in 0..1"
+        for edge, confidence, path, describer in clues:
+            assert not path or index.contains(torch.tensor(path)).all(), "a reason is not recorded"
+            if not describer:
+                stops = [int(edges[edge, 0]), *(tail for _, _, tail in path)]
+                assert [step[0] for step in path] + [int(edges[edge, 2])] == stops, "a broken path"
+                assert listed[edge].any(), "a clue is not in pairs"
+                assert 0 <= confidence <= 1, "a confidence is not in 0..1"
+    _check_hiding(source)
 
 
-def _by_edge(pairs: Pairs) -> tuple[Tensor, Tensor]:
-    position, order = pairs.position.sort(stable=True)
-    return position, pairs.features[order]
+def _check_features(features: Tensor, names: tuple[str, ...]) -> None:
+    assert not isinstance(names, str), f"the names of features must be a tuple, as in ({names!r},)"
+    assert features.shape[1:] == (len(names),), f"{list(features.shape)} does not fit {names}"
+    assert features.isfinite().all(), "a feature is not finite"
+
+
+def _check_hiding(source: Source) -> None:
+    """Every fact is hidden from some rows. They must be as in a graph that lacks those facts."""
+    facts, row = _graph().train, torch.arange(_RELATIONS * _SIZE)
+    parts = list(facts.split(7))
+    padded = pad_sequence(parts, batch_first=True, padding_value=-1)
+    hiding = example_facts()._replace(hidden=Hidden.of(padded[row % len(parts)]))
+    for number in range(len(parts)):
+        rest = FactIndex(torch.cat(parts[:number] + parts[number + 1 :]), _SIZE, _RELATIONS)
+        both = hiding, example_facts()._replace(facts=Facts(rest))
+        own, message = row % len(parts) == number, "hiding facts is not like removing them"
+        if source.entity_features:
+            found, expected = (source.entities(given, *_ROWS)[own] for given in both)
+            assert_close(found, expected, **_CLOSE, msg=message)
+        if source.pair_features:
+            found, expected = (_in_rows(source, given)[own] for given in both)
+            assert_close(found, expected, **_CLOSE, msg=message)
+
+
+def _in_rows(source: Source, given: Given) -> Tensor:
+    """``[rows, entities, features]`` of all pairs."""
+    if isinstance(source, DenseSource):
+        return source.rows(given, *_ROWS)[..., None]
+    return _summed(source.pairs(given, *_ROWS), _RELATIONS * _SIZE**2).unflatten(0, (-1, _SIZE))
+
+
+def _summed(pairs: Pairs, count: int) -> Tensor:
+    features = pairs.features if pairs.group is None else pairs.features[pairs.group]
+    return features.new_zeros(count, *features.shape[1:]).index_add_(0, pairs.position, features)
 
 
 def example_facts() -> Given:
@@ -203,4 +217,5 @@ def example_facts() -> Given:
     >>> example_facts().facts.index.num_entities
     12
     """
-    return Given(_model().predictor, Facts(_model().graph.index()), None, _model().vocabulary)
+    predictor = LinkPredictor(ComplEx(), *_tables(8)).requires_grad_(False)
+    return Given(predictor, Facts(_graph().index()), None, _graph().vocabulary)

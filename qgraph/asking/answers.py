@@ -48,10 +48,10 @@ class Reason:
     def lines(self) -> list[str]:
         """The reason as text."""
         atoms = [fact.atom for fact in self.facts]
-        if self.kind == "rival":
-            return [f"{self.rule}, because {' and '.join(atoms)}"]
-        if self.kind not in ("path", "exclusion"):
+        if self.kind in ("embedding", "roles") or not atoms:
             return [self.rule + (f"; compare {', '.join(atoms)}" if atoms else "")]
+        if self.kind not in ("path", "exclusion"):
+            return [f"{self.rule}, because {' and '.join(atoms)}"]
         share = f"{self.confidence:.0%}" if self.confidence >= 0.01 else f"{self.confidence:.2%}"
         word = "because" if self.kind == "path" else "in spite of"
         return [f"{word} {' and '.join(atoms)}", f"  holds for {share}: {self.rule}"]

@@ -15,28 +15,8 @@ from qgraph.joins.plan import Planner, components, predicts
 from qgraph.joins.search import Joiner
 from qgraph.joins.tables import length
 from qgraph.limits import BUDGETS, TooManyRows
-from qgraph.query.formula import (
-    And,
-    Atom,
-    Closure,
-    Compare,
-    Count,
-    Different,
-    Exists,
-    Formula,
-    OneOf,
-    Or,
-    Var,
-    atoms,
-    declared,
-    free,
-    hide,
-    join,
-    parts,
-    terms,
-    walk,
-    with_parts,
-)
+from qgraph.query import formula as fol
+from qgraph.query.formula import Formula, Var
 from qgraph.query.resolve import Resolved
 
 
@@ -56,7 +36,7 @@ class Filter(NamedTuple):
 
     @property
     def formula(self) -> Formula:
-        return join(And, self.conditions)
+        return fol.join(fol.And, self.conditions)
 
 
 class Filtered(NamedTuple):
@@ -73,7 +53,7 @@ class Filtered(NamedTuple):
 def find_filters(resolved: Resolved) -> list[Filter]:
     """Those that can be taken out: the domains, and any that exclude nothing."""
     body = resolved.query.body
-    if not any(_is_test(leaf, resolved) for leaf in atoms(body)):
+    if not any(_is_test(leaf, resolved) for leaf in fol.atoms(body)):
         return []
     found = _Finder(resolved).visit(body, set(resolved.query.head), True)
     return [one for one in found if one.is_domain or one.allowed.all()]
@@ -84,12 +64,12 @@ def without(resolved: Resolved, filters: list[Filter]) -> Filtered:
     gone, originals = {id(part) for one in filters for part in one.conditions}, {}
 
     def visit(formula: Formula) -> Formula:
-        kept = [visit(part) for part in parts(formula) if id(part) not in gone]
-        if isinstance(formula, Exists):
-            return hide(kept[0], [v for v in formula.variables if v in free(kept[0])])
-        if isinstance(formula, And):
-            return join(And, kept)
-        originals[id(copied := with_parts(formula, kept))] = id(formula)
+        kept = [visit(part) for part in fol.parts(formula) if id(part) not in gone]
+        if isinstance(formula, fol.Exists):
+            return fol.hide(kept[0], [v for v in formula.variables if v in fol.free(kept[0])])
+        if isinstance(formula, fol.And):
+            return fol.join(fol.And, kept)
+        originals[id(copied := fol.with_parts(formula, kept))] = id(formula)
         return copied
 
     query = replace(resolved.query, body=visit(resolved.query.body)) if gone else resolved.query
@@ -98,16 +78,16 @@ def without(resolved: Resolved, filters: list[Filter]) -> Filtered:
 
 def _is_test(leaf: Formula, resolved: Resolved) -> bool:
     """Whether it is a kind, a comparison by value or a look-up of a value."""
-    if isinstance(leaf, Compare) and (leaf.op != "is" or leaf.head == leaf.tail):
+    if isinstance(leaf, fol.Compare) and (leaf.op != "is" or leaf.head == leaf.tail):
         return True
-    return bool(leaf.kind) if isinstance(leaf, OneOf) else resolved.is_valued(leaf)
+    return bool(leaf.kind) if isinstance(leaf, fol.OneOf) else resolved.is_valued(leaf)
 
 
 def _uses(formulas: Iterable[Formula]) -> Counter:
     """How often each term stands in ``formulas``. Being counted is a use too."""
-    every = [part for formula in formulas for part in walk(formula)]
-    counted = [v for part in every if not isinstance(part, Exists) for v in declared(part)]
-    return Counter([*(term for part in every for term in terms(part)), *counted])
+    every = [part for formula in formulas for part in fol.walk(formula)]
+    counted = [v for part in every if not isinstance(part, fol.Exists) for v in fol.declared(part)]
+    return Counter([*(term for part in every for term in fol.terms(part)), *counted])
 
 
 class _Finder:
@@ -120,29 +100,29 @@ class _Finder:
 
     def visit(self, formula: Formula, own: Set[Var], always: bool) -> list[Filter]:
         """``own`` are the variables of this scope, and ``always`` is false inside a disjunction."""
-        if isinstance(formula, Closure):
+        if isinstance(formula, fol.Closure):
             return []
-        if isinstance(formula, Exists):
+        if isinstance(formula, fol.Exists):
             return self.visit(formula.part, {*own, *formula.variables}, always)
-        if not isinstance(formula, And | Or):
-            return [one for part in parts(formula) for one in self.visit(part, set(), True)]
-        always &= isinstance(formula, And)
+        if not isinstance(formula, fol.And | fol.Or):
+            return [one for part in fol.parts(formula) for one in self.visit(part, set(), True)]
+        always &= isinstance(formula, fol.And)
         # Inner filters go first: a part whose tests all exclude nothing is as if it had none.
         inner = [self.visit(part, own, always) for part in formula.parts]
         conditions = [part for part in formula.parts if self.is_condition(part)]
         others = [part for part in formula.parts if not self.is_condition(part)]
         found = []
-        if isinstance(formula, And) and others:
+        if isinstance(formula, fol.And) and others:
             found = self.among(conditions, others, own, always)
         for part, filters in zip(formula.parts, inner, strict=True):
             found += filters if id(part) not in self.taken else []
         return found
 
     def is_condition(self, part: Formula) -> bool:
-        if predicts(part) or any(isinstance(p, Count | Closure) for p in walk(part)):
+        if predicts(part) or any(isinstance(p, fol.Count | fol.Closure) for p in fol.walk(part)):
             return False
-        leaves = (leaf for leaf in atoms(part) if not self.taken.get(id(leaf)))
-        return any(isinstance(leaf, OneOf) or _is_test(leaf, self.resolved) for leaf in leaves)
+        leaves = (leaf for leaf in fol.atoms(part) if not self.taken.get(id(leaf)))
+        return any(isinstance(leaf, fol.OneOf) or _is_test(leaf, self.resolved) for leaf in leaves)
 
     def among(
         self, conditions: list[Formula], beside: list[Formula], own: Set[Var], always: bool
@@ -151,16 +131,20 @@ class _Finder:
         inside, nearby, found = _uses(conditions), _uses(conditions + beside), []
         local = {v for v in own - self.wanted if inside[v] == self.uses[v]}
         for group in components(conditions, local):
-            head = tuple(v for v in free(And(tuple(group))) if v not in local)
-            tests = any(_is_test(leaf, self.resolved) for part in group for leaf in atoms(part))
-            if not tests or len(head) > 1 or any(v not in free(And(tuple(beside))) for v in head):
+            head = tuple(v for v in fol.free(fol.And(tuple(group))) if v not in local)
+            tests = any(_is_test(leaf, self.resolved) for part in group for leaf in fol.atoms(part))
+            if (
+                not tests
+                or len(head) > 1
+                or any(v not in fol.free(fol.And(tuple(beside))) for v in head)
+            ):
                 continue
             if (allowed := self.allowed(group, head, beside)) is not None:
                 whole = bool(head) and head[0] in own and nearby[head[0]] == self.uses[head[0]]
                 # In a branch, a mask must neither remove answers nor leave a variable no entity.
                 harmless = always or (bool(allowed.any()) and self.wanted.isdisjoint(head))
                 found.append(Filter(group, beside, head, allowed, whole and harmless))
-                ids = (id(inner) for part in group for inner in walk(part))
+                ids = (id(inner) for part in group for inner in fol.walk(part))
                 self.taken |= dict.fromkeys(ids, bool(allowed.all()))
         return found
 
@@ -169,7 +153,7 @@ class _Finder:
     ) -> np.ndarray | None:
         """The mask ``[entities]``, unless it takes too long or the variable may be no entity."""
         graph = self.universe.terms
-        plan = Planner(self.universe, False).plan(join(And, group), (), head)
+        plan = Planner(self.universe, False).plan(fol.join(fol.And, group), (), head)
         try:
             rows = Joiner(self.universe, max(BUDGETS.numpy_bindings, graph.edges.size)).run(plan)
         except TooManyRows:
@@ -181,22 +165,24 @@ class _Finder:
         allowed[rows[variable][entities]] = True
         if any(self.grounds(part, variable) for part in beside):
             return allowed
-        others = (p for p in walk(self.query.body) if variable in terms(p))
+        others = (p for p in fol.walk(self.query.body) if variable in fol.terms(p))
         plain = all(self.is_plain(p) or _is_test(p, self.resolved) for p in others)
-        leaves = (leaf for part in beside for leaf in atoms(part) if id(leaf) not in self.taken)
+        leaves = (leaf for part in beside for leaf in fol.atoms(part) if id(leaf) not in self.taken)
         binds_values = any(map(self.resolved.is_valued, leaves))
         return allowed if entities.all() and plain and not binds_values else None
 
     def is_plain(self, part: Formula) -> bool:
         """Whether its terms are all entities."""
-        if isinstance(part, Closure):
-            return all(map(self.is_plain, atoms(part)))
-        atom = isinstance(part, Atom) and isinstance(part.relation, int)
-        return (atom or isinstance(part, Different | Compare)) and not self.resolved.is_valued(part)
+        if isinstance(part, fol.Closure):
+            return all(map(self.is_plain, fol.atoms(part)))
+        atom = isinstance(part, fol.Atom) and isinstance(part.relation, int)
+        return (
+            atom or isinstance(part, fol.Different | fol.Compare)
+        ) and not self.resolved.is_valued(part)
 
     def grounds(self, part: Formula, variable: Var) -> bool:
         """Whether ``part`` holds only where ``variable`` is an entity."""
-        if isinstance(part, And | Or):
+        if isinstance(part, fol.And | fol.Or):
             found = (self.grounds(inner, variable) for inner in part.parts)
-            return any(found) if isinstance(part, And) else all(found)
-        return isinstance(part, Atom) and variable in terms(part) and self.is_plain(part)
+            return any(found) if isinstance(part, fol.And) else all(found)
+        return isinstance(part, fol.Atom) and variable in fol.terms(part) and self.is_plain(part)

@@ -87,12 +87,12 @@ def path_reasons(fact: Fact, clues: Sequence[Clue], names: Vocabulary) -> tuple[
     """The ``clues`` for ``fact`` in words. Paths lead from the head as it would be recorded."""
     found, edge = [], to_edge(fact, names)
     for _, confidence, path, source in clues:
+        from_head = path[::-1] if is_inverse(fact[1]) else path
+        facts = tuple(to_edge(step, names) for step in from_head)
         if source:
             text = source.describe(edge.head, edge.relation, edge.tail)
-            found.append(Reason(text, confidence, (), source.name))
+            found.append(Reason(text, confidence, facts, source.name))
         else:
-            from_head = path[::-1] if is_inverse(fact[1]) else path
-            facts = tuple(to_edge(step, names) for step in from_head)
             rule = spell_rule(fact[1], [step for _, step, _ in path], names)
             found.append(Reason(rule, confidence, facts))
     return tuple(found)

@@ -21,26 +21,8 @@ from qgraph.kg.inverses import is_inverse, uninverted
 from qgraph.limits import check_deadline
 from qgraph.methods.base import Method
 from qgraph.nn.logic import Logic
-from qgraph.query.formula import (
-    And,
-    Atom,
-    Closure,
-    Compare,
-    Count,
-    Different,
-    Exists,
-    Formula,
-    Not,
-    OneOf,
-    Or,
-    Query,
-    Var,
-    declared,
-    free,
-    parts,
-    substituted,
-    walk,
-)
+from qgraph.query import formula as fol
+from qgraph.query.formula import Formula, Var
 from qgraph.query.resolve import Resolved
 
 Node = dict[str, Any]
@@ -51,7 +33,7 @@ Notes = dict[Any, Any]
 followed by, ``inside`` for whether a negation has a match, or the key of some ``detail``.
 """
 
-_TESTS = {Different: "different", Compare: "compare"}
+_TESTS = {fol.Different: "different", fol.Compare: "compare"}
 
 
 class Trace(NamedTuple):
@@ -71,7 +53,7 @@ def notes_of(rows: Table) -> list[Notes]:
 class _Met(NamedTuple):
     """An ``atom`` with its ``ends``, and the ``fact`` in the direction that was followed."""
 
-    atom: Atom
+    atom: fol.Atom
     ends: tuple[int, int]
     fact: Fact
     score: float
@@ -88,7 +70,11 @@ class WitnessWriter:
     def write(self, traces: list[Trace]) -> list[Witness]:
         """One for each trace. The reasons of all their edges are found together."""
         body, drafts = self.resolved.query.body, []
-        shown = [v for v in declared(body) if "#" not in v.name] if isinstance(body, Exists) else []
+        shown = (
+            [v for v in fol.declared(body) if "#" not in v.name]
+            if isinstance(body, fol.Exists)
+            else []
+        )
         for self.trace in traces:
             check_deadline()
             self.met, self.bound = list[_Met](), dict[Var, int]()
@@ -132,7 +118,7 @@ class WitnessWriter:
         for key, value in notes.items():
             found[(originals.get(key[0]), key[1]) if type(key) is tuple else key] = value
         for number, one in enumerate(self.filtered.filters):
-            held = [p for part in one.beside for p in walk(part) if found.get((id(p), SCORE))]
+            held = [p for part in one.beside for p in fol.walk(part) if found.get((id(p), SCORE))]
             keys = [key for v in one.head for key in (v, *((id(p), v) for p in held))]
             bound = (found[key] for key in keys if found.get(key, -1) >= 0)
             entity = next(bound, None)
@@ -144,55 +130,57 @@ class WitnessWriter:
 
     def passing(self, one: Filter, entity: int) -> Notes:
         """How ``entity`` passes a filter."""
-        alone = replace(self.resolved, query=Query(one.head, one.formula))
+        alone = replace(self.resolved, query=fol.Query(one.head, one.formula))
         start = tables.table({variable: np.array([entity]) for variable in one.head}, 1)
         found = notes_of(Ranking(alone, None, Logic.named("godel"), 1, 1).scored(start))
         return {key: value for row in found for key, value in row.items() if type(key) is tuple}
 
     def text(self, part: Formula, notes: Notes, noted: Formula) -> str:
         """``part`` with the variables filled in that were ``noted`` of itself or its negation."""
-        bound = (v for v in free(noted) if (id(noted), v) in notes)
+        bound = (v for v in fol.free(noted) if (id(noted), v) in notes)
         labels = {v: self.resolved.label(notes[id(noted), v]) for v in bound}
-        return self.resolved.spell(substituted(part, labels))
+        return self.resolved.spell(fol.substituted(part, labels))
 
     def node(
         self, part: Formula, notes: Notes, negated: bool, score: float | None = None
     ) -> Node | None:
         """The structure of a part that holds, if it has any to show. Its ``score`` may be known."""
-        if isinstance(part, And | Exists | Or):
-            either = isinstance(part, Or)
-            inner = list(parts(part)) if either else conjuncts(part)
+        if isinstance(part, fol.And | fol.Exists | fol.Or):
+            either = isinstance(part, fol.Or)
+            inner = list(fol.parts(part)) if either else conjuncts(part)
             if either:  # A method of vectors may give every branch of a known answer 0.
                 inner = [p for p in inner if self.holds(p, notes)] or inner
             nodes = list(filter(None, (self.node(p, notes, negated) for p in inner)))
             return self.combined("or" if either else "and", nodes, score)
-        self.bound |= {v: notes[id(part), v] for v in free(part) if (id(part), v) in notes}
+        self.bound |= {v: notes[id(part), v] for v in fol.free(part) if (id(part), v) in notes}
         node: Node = {"score": notes.get((id(part), SCORE), 0)}
         match part:
-            case Atom():
+            case fol.Atom():
                 self.met.append(_meet(part, notes, negated))
                 return {"op": "edge", **node, "edge": len(self.met) - 1}
-            case OneOf(kind="") | Not(OneOf(kind="")):
+            case fol.OneOf(kind="") | fol.Not(fol.OneOf(kind="")):
                 return None
-            case Not(inside):
+            case fol.Not(inside):
                 matched, bare = notes.get((id(part), "inside")), _bare(inside)
                 best = self.node(inside, notes, not negated) if matched else None
                 text = self.text(bare, notes, part)
-                looked_for = f"({text})" if isinstance(bare, And | Or | Exists) else text
+                looked_for = (
+                    f"({text})" if isinstance(bare, fol.And | fol.Or | fol.Exists) else text
+                )
                 return {"op": "not", **node, "looked_for": looked_for, "parts": [best] * bool(best)}
         node["text"] = self.text(part, notes, part)
-        if isinstance(part, Count):
+        if isinstance(part, fol.Count):
             return {"op": "count", **node, **self.count(part, notes, negated)}
-        if isinstance(part, Closure):
+        if isinstance(part, fol.Closure):
             steps = notes_of(self.detail(part, notes))
             nodes = list(filter(None, (self.node(part.part, step, negated) for step in steps)))
             return {"op": "path", **node, "parts": nodes}
         return {"op": _TESTS.get(type(part), "kind"), **node}
 
     def holds(self, part: Formula, notes: Notes) -> bool:
-        if isinstance(part, And | Exists):
+        if isinstance(part, fol.And | fol.Exists):
             return all(self.holds(p, notes) for p in conjuncts(part))
-        if isinstance(part, Or):
+        if isinstance(part, fol.Or):
             return any(self.holds(p, notes) for p in part.parts)
         return notes.get((id(part), SCORE), 0) > 0
 
@@ -210,7 +198,7 @@ class WitnessWriter:
         assert self.trace.details
         return self.trace.details.find(np.array([notes[id(part), "detail"]]))[1]
 
-    def count(self, count: Count, notes: Notes, negated: bool) -> Node:
+    def count(self, count: fol.Count, notes: Notes, negated: bool) -> Node:
         """The recorded members, and then the likeliest that could change the count's truth."""
         members = self.detail(count, notes)
         recorded = int((members[SCORE] >= 1).sum())
@@ -226,7 +214,7 @@ class WitnessWriter:
         return {"recorded": recorded, "parts": list(filter(None, nodes))}
 
 
-def _meet(atom: Atom, notes: Notes, negated: bool) -> _Met:
+def _meet(atom: fol.Atom, notes: Notes, negated: bool) -> _Met:
     head, tail = (
         notes.get((id(atom), end), -1) if isinstance(end, Var) else int(end)
         for end in (atom.head, atom.tail)
@@ -239,5 +227,7 @@ def _meet(atom: Atom, notes: Notes, negated: bool) -> _Met:
 
 def _bare(formula: Formula) -> Formula:
     """Without a quantifier that the text syntax would supply."""
-    simple = isinstance(formula, Exists) and not any(isinstance(p, Not) for p in conjuncts(formula))
+    simple = isinstance(formula, fol.Exists) and not any(
+        isinstance(p, fol.Not) for p in conjuncts(formula)
+    )
     return formula.part if simple else formula  # type: ignore[union-attr]

@@ -19,7 +19,7 @@ class Hidden(NamedTuple):
     def of(cls, facts: Tensor) -> Hidden:
         """From ``facts`` ``[rows, k, 3]``, which are distinct within a row or else padding."""
         heads, relations, tails = facts.unbind(2)
-        both = (heads, tails), (relations, inverse_of(relations)), (tails, heads)
+        both = (heads, tails), (relations, inverse_of(relations).clamp(min=-1)), (tails, heads)
         return cls(*(torch.cat(pair, 1) for pair in both))
 
     def take(self, rows: Tensor | slice) -> Hidden:

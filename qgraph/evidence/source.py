@@ -1,5 +1,6 @@
 """What every source of evidence offers: named features, and reasons."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
@@ -58,10 +59,24 @@ class Given(NamedTuple):
         count_edges(self.facts.adjacency, *self.on_host(entities, relations), counts)
         return self.tensor(counts)
 
-    def degree(self, entities: Tensor) -> Tensor:
-        """``[n]``: how many it has of all relations."""
-        count = self.facts.index.degree[entities]
-        return count - (self.hidden.heads == entities[:, None]).sum(1) if self.hidden else count
+    def degree(self, entities: Tensor, rows: Tensor | slice = slice(None)) -> Tensor:
+        """``[m]``: how many edges each of ``entities`` has in its row. ``rows`` is ``[m]`` too."""
+        count, hidden = self.facts.index.degree[entities], self.rows(rows).hidden
+        return count - (hidden.heads == entities[:, None]).sum(1) if hidden else count
+
+    def neighbours(self, entities: Tensor, rows: Tensor | None = None) -> tuple[Tensor, ...]:
+        """Their edges as (place in ``entities``, relation, tail), each ``[edges]``."""
+        index = self.facts.index
+        owner, pair = index.pairs_from(entities)
+        relation = index.pairs[pair] // index.num_entities
+        at, tail = index.neighbours(entities[owner], relation)
+        owner, relation = owner[at], relation[at]
+        if self.hidden is None:
+            return owner, relation, tail
+        hidden = torch.stack(self.hidden, 2)[owner if rows is None else rows[owner]]
+        edges = torch.stack([entities[owner], relation, tail], 1)
+        visible = (hidden != edges[:, None]).any(2).all(1)
+        return owner[visible], relation[visible], tail[visible]
 
 
 class Pairs(NamedTuple):
@@ -80,8 +95,11 @@ class Pairs(NamedTuple):
 
     @classmethod
     def of(cls, given: Given, row: Tensor, tail: Tensor, features: Tensor) -> Pairs:
-        """From each edge's ``row`` and ``tail``, both ``[edges]``, and its ``features``."""
-        return cls(row, features, row * given.facts.index.num_entities + tail)
+        """From each edge's ``row`` and ``tail`` ``[edges]``. The ``features`` of repeats add up."""
+        width = given.facts.index.num_entities
+        position, edge = (row * width + tail).unique(return_inverse=True)
+        sums = features.new_zeros(len(position), *features.shape[1:]).index_add_(0, edge, features)
+        return cls(position // width, sums.float(), position)
 
     def at(self, position: Tensor) -> Pairs:
         """The evidence about the edges at the sorted ``position`` ``[m]``, as rows of one tail."""
@@ -96,8 +114,8 @@ class Clue(NamedTuple):
 
     Attributes:
         edge: The edge's place among those that were asked about.
-        path: The recorded edges from its head to its tail.
-        source: For evidence that is no path, the source that can describe it.
+        path: The recorded edges from its head to its tail, or else those that ``source`` cites.
+        source: For evidence that is no rule, the source that can describe it.
     """
 
     edge: int
@@ -215,7 +233,15 @@ class Source(nn.Module):
     def reasons(self, given: Given, edges: Tensor) -> Reasons:
         """What speaks for ``edges`` ``[n, 3]``. By default :meth:`describe` puts it into words."""
         found = self.listed(given, edges).at(torch.arange(len(edges), device=edges.device))
-        return Reasons([Clue(edge, 0, (), self) for edge in found.row.tolist()], found.features)
+        clues = []
+        for row, edge in zip(found.row.tolist(), edges[found.row].tolist(), strict=True):
+            facts = self.cite(given.rows(slice(row, row + 1)), *edge)
+            clues.append(Clue(row, 0, tuple((int(h), int(r), int(t)) for h, r, t in facts), self))
+        return Reasons(clues, found.features)
+
+    def cite(self, given: Given, head: int, relation: int, tail: int) -> Sequence[Fact]:
+        """The recorded edges that the reason for one edge is to show. ``given`` has one row."""
+        return ()
 
     def describe(self, head: str, relation: str, tail: str) -> str:
         """The reason for an edge whose score this source has raised, given its labels."""

@@ -10,7 +10,7 @@ import numpy as np
 from qgraph.kg.inverses import inverted_if
 from qgraph.kg.magnitudes import MIRRORED, holds
 from qgraph.kg.terms import Universe
-from qgraph.query import formula as fo
+from qgraph.query import formula as fol
 from qgraph.query.formula import Formula, Term, Var, free, walk
 
 Vars = tuple[Var, ...]
@@ -62,7 +62,7 @@ class JoinStep:
     @property
     def ends(self) -> tuple[Term, Term]:
         """Of an atom or a closure: where it is followed from, and where to."""
-        assert isinstance(self.part, fo.Atom | fo.Closure)
+        assert isinstance(self.part, fol.Atom | fol.Closure)
         head, tail = self.part.head, self.part.tail
         return (tail, head) if self.inverse else (head, tail)
 
@@ -72,14 +72,14 @@ Plan = tuple[JoinStep, ...]
 
 def predicts(formula: Formula) -> int:
     """How many of a formula's atoms a predicted edge can satisfy."""
-    return sum(isinstance(part, fo.Atom) and not part.known for part in walk(formula))
+    return sum(isinstance(part, fol.Atom) and not part.known for part in walk(formula))
 
 
 def conjuncts(formula: Formula) -> list[Formula]:
     """The parts of a conjunction. Variables have distinct names, so quantifiers can go."""
-    if isinstance(formula, fo.Exists):
+    if isinstance(formula, fol.Exists):
         return conjuncts(formula.part)
-    if isinstance(formula, fo.And):
+    if isinstance(formula, fol.And):
         return [conjunct for part in formula.parts for conjunct in conjuncts(part)]
     return [formula]
 
@@ -126,8 +126,8 @@ class Planner:
 
     def plan(self, formula: Formula, bound: Iterable[Var], keep: Iterable[Var]) -> Plan:
         """From a table of the ``bound`` variables to one of those to ``keep``."""
-        self._counts |= {p.number for p in walk(formula) if isinstance(p, fo.Count)}  # type: ignore[misc]
-        self._relations |= {p.relation for p in walk(formula) if isinstance(p, fo.Atom)}
+        self._counts |= {p.number for p in walk(formula) if isinstance(p, fol.Count)}  # type: ignore[misc]
+        self._relations |= {p.relation for p in walk(formula) if isinstance(p, fol.Atom)}
         pending, have, keep = conjuncts(formula), dict.fromkeys(bound), dict.fromkeys(keep)
         steps: list[JoinStep] = []
         while pending or keep.keys() - have:
@@ -155,23 +155,27 @@ class Planner:
                 used = _variables(group)
                 on = tuple(v for v in used if v in have)
                 if len(on) < min(len(have), len(used)) and not (used.keys() - have) & keep:
-                    part = fo.And(tuple(group))
+                    part = fol.And(tuple(group))
                     inner = self.plan(part, on, on)
                     return JoinStep(JoinOp.SEMI_JOIN, part, on, plans=(inner,)), group
         if best is None:
             first = [p for p in pending if not self.awaits_count(p, missing[id(p)])] or pending
-            best = next((part for part in first if isinstance(part, fo.Or)), None)
+            best = next((part for part in first if isinstance(part, fol.Or)), None)
             if best is None:
                 return self.scan_domain(missing[id(first[0])][0]), []
-        if isinstance(best, fo.Closure) and _unbound(best.head, have) and _unbound(best.tail, have):
+        if (
+            isinstance(best, fol.Closure)
+            and _unbound(best.head, have)
+            and _unbound(best.tail, have)
+        ):
             start = best.tail if self.inverse(best, have, keep) else best.head
             return self.scan_domain(start, nodes=True), []  # type: ignore[arg-type]
         return self.step(best, have, outside[id(best)], keep), [best]
 
     def awaits_count(self, part: Formula, missing: list[Var]) -> bool:
         """Whether ``part`` needs the result of another part's count, which is no entity."""
-        inside = walk(part) if isinstance(part, fo.Count | fo.Or) else ()
-        own = {count.number for count in inside if isinstance(count, fo.Count)}
+        inside = walk(part) if isinstance(part, fol.Count | fol.Or) else ()
+        own = {count.number for count in inside if isinstance(count, fol.Count)}
         return any(variable in self._counts - own for variable in missing)
 
     def scan_domain(self, variable: Var, nodes: bool = False) -> JoinStep:
@@ -183,7 +187,7 @@ class Planner:
             ids = self.terms.relation_terms
         else:
             ids = np.arange(self.terms.num_entities)
-        return JoinStep(JoinOp.LOOKUP, fo.TRUE, (), (variable,), rows=ids[:, None])
+        return JoinStep(JoinOp.LOOKUP, fol.TRUE, (), (variable,), rows=ids[:, None])
 
     def binds(self, part: Formula, have: Set[Var]) -> set[Var]:
         """The variables to which ``part`` can give their terms, given those that ``have`` some."""
@@ -194,23 +198,25 @@ class Planner:
 
     def find_bound(self, part: Formula, have: Set[Var]) -> set[Var]:
         match part:
-            case fo.Atom() | fo.OneOf() | fo.Closure():
+            case fol.Atom() | fol.OneOf() | fol.Closure():
                 return set(free(part))
-            case fo.Compare("is", head, tail):
+            case fol.Compare("is", head, tail):
                 both = _unbound(head, have) and _unbound(tail, have)
                 return set() if both else set(free(part))
-            case fo.Compare(op, head, tail) if op != "!=" and len(free(part)) == 1 and head != tail:
+            case fol.Compare(op, head, tail) if (
+                op != "!=" and len(free(part)) == 1 and head != tail
+            ):
                 return set(free(part)) - self._counts
-            case fo.Or(branches):
+            case fol.Or(branches):
                 return set.intersection(*(self.binds(branch, have) for branch in branches))
-            case fo.And() | fo.Exists():
+            case fol.And() | fol.Exists():
                 found, before = set[Var](), -1
                 while len(found) > before:
                     before = len(found)
                     for conjunct in conjuncts(part):
                         found |= self.binds(conjunct, {*have, *found})
                 return found
-            case fo.Count(_, body, _, number):
+            case fol.Count(_, body, _, number):
                 found = self.binds(body, have) if part.needs_members else set()
                 groups = {variable for variable in free(part) if variable != number}
                 return set(free(part)) if groups <= {*have, *found} else groups & found
@@ -219,7 +225,7 @@ class Planner:
     def missing(self, part: Formula, have: Set[Var], outside: Set[Var]) -> list[Var]:
         """The variables that others must bind first."""
         wanted = [variable for variable in free(part) if variable not in have]
-        if isinstance(part, fo.Or):
+        if isinstance(part, fol.Or):
             wanted = [variable for variable in wanted if variable in outside]
         found = self.binds(part, have) if wanted else set()
         return sorted((v for v in wanted if v not in found), key=lambda v: v in self._counts)
@@ -228,12 +234,12 @@ class Planner:
         """About how many rows ``part`` makes of one. Below 1, it is the effort of a test."""
         used = free(part).keys()
         if not used - have:
-            nested = isinstance(part, fo.Or | fo.Not | fo.Count | fo.Closure)
+            nested = isinstance(part, fol.Or | fol.Not | fol.Count | fol.Closure)
             return 0.2 + 0.3 * bool(predicts(part)) + 0.1 * nested
         apart = (64 if self.scored else 4) if have and not used & have else 1
         closed = 1 / 16 if self.scored else 1
         match part:
-            case fo.Atom(relation, head, tail):
+            case fol.Atom(relation, head, tail):
                 source = tail if (inverse := self.inverse(part, have, keep)) else head
                 if isinstance(relation, Var):
                     few = not _unbound(source, have)
@@ -243,17 +249,17 @@ class Planner:
                 else:
                     _, edges, spread = self.edges.statistics(inverted_if(relation, inverse))
                     size = spread if source in have else edges
-            case fo.OneOf(_, rows):
+            case fol.OneOf(_, rows):
                 size = len(rows) ** (len(used - have) / len(used)) * closed
-            case fo.Compare("is"):
+            case fol.Compare("is"):
                 return 0.1
-            case fo.Compare():
+            case fol.Compare():
                 size = len(self.matching(part)) * closed
-            case fo.Or(branches):
+            case fol.Or(branches):
                 size = sum(self.least(branch, have, keep) for branch in branches)
-            case fo.Count(_, body):
+            case fol.Count(_, body):
                 size = self.least(body, have, keep) if used - have - {part.number} else 0
-            case fo.Closure(_, _, head, tail):
+            case fol.Closure(_, _, head, tail):
                 ends = _unbound(head, have) + _unbound(tail, have)
                 size = self.terms.num_entities ** (0.5 if ends == 1 else 1.5)
             case _:
@@ -266,19 +272,19 @@ class Planner:
         costs = [self.cost(part, have, keep) for part in found]
         return min(costs, default=self.terms.num_entities) * max(len(found), 1) ** 2
 
-    def inverse(self, part: fo.Atom | fo.Closure, have: Set[Var], keep: Set[Var]) -> bool:
+    def inverse(self, part: fol.Atom | fol.Closure, have: Set[Var], keep: Set[Var]) -> bool:
         """From a constant, else from a bound end, else from the end with far fewer entities."""
         ranks = [isinstance(end, Var) + _unbound(end, have) for end in (part.head, part.tail)]
         if ranks[0] != ranks[1] or not ranks[0]:
             return ranks[1] < ranks[0]
-        if not isinstance(part, fo.Atom) or not isinstance(part.relation, int):
+        if not isinstance(part, fol.Atom) or not isinstance(part.relation, int):
             return part.tail in keep and part.head not in keep
         sizes = [self.edges.statistics(part.relation ^ side)[0] for side in (0, 1)]
         if ranks[0] == 2 and min(sizes) > _FEW and (part.head in keep) != (part.tail in keep):
             return part.tail in keep
         return 2 * max(sizes[1], _FEW / 2) < sizes[0]
 
-    def matching(self, part: fo.Compare) -> np.ndarray:
+    def matching(self, part: fol.Compare) -> np.ndarray:
         """``[n, 1]``: the terms for which a comparison with a constant holds."""
         if id(part) not in self._matching:
             flipped, universe = isinstance(part.tail, Var), self.universe
@@ -293,10 +299,10 @@ class Planner:
         on = tuple(variable for variable in free(part) if variable in have)
         new = tuple(variable for variable in free(part) if variable not in have)
         match part:
-            case fo.Atom():
+            case fol.Atom():
                 inverse = self.inverse(part, have, keep)
                 return JoinStep(JoinOp.EXPAND, part, on, new, inverse=inverse)
-            case fo.OneOf(members, rows):
+            case fol.OneOf(members, rows):
                 for at, member in enumerate(members):
                     same = rows[:, members.index(member)] if isinstance(member, Var) else member
                     rows = rows[rows[:, at] == same]
@@ -304,20 +310,20 @@ class Planner:
                 distinct = len(members) == 1 and part.kind or len(rows) < 2
                 rows = rows if distinct else np.unique(rows, axis=0)
                 return JoinStep(JoinOp.LOOKUP, part, on, new, rows=rows)
-            case fo.Compare("is") if new:
+            case fol.Compare("is") if new:
                 return JoinStep(JoinOp.COPY, part, on, new)
-            case fo.Compare() if new:
+            case fol.Compare() if new:
                 return JoinStep(JoinOp.LOOKUP, part, on, new, rows=self.matching(part))
-            case fo.Compare() | fo.Different():
+            case fol.Compare() | fol.Different():
                 return JoinStep(JoinOp.FILTER, part, on)
-            case fo.Not(inside):
+            case fol.Not(inside):
                 return JoinStep(JoinOp.ANTI_JOIN, part, on, plans=(self.plan(inside, on, on),))
-            case fo.Count(counted, body, _, number):
+            case fol.Count(counted, body, _, number):
                 on = tuple(v for v in on if v != number or v in free(body))
                 groups = tuple(v for v in new if v != number)
                 inner = self.plan(body, on, on + groups + counted)
                 return JoinStep(JoinOp.COUNT, part, on, new, plans=(inner,))
-            case fo.Closure(ends, body):
+            case fol.Closure(ends, body):
                 inverse = self.inverse(part, have, keep)
                 # Closures may nest, and each level would double the work of planning.
                 if (key := (id(part), inverse)) not in self._moves:
@@ -325,10 +331,10 @@ class Planner:
                     self._moves[key] = from_start, self.plan(body, (), ends)
                 plans = self._moves[key]
                 return JoinStep(JoinOp.CLOSURE, part, on, new, plans=plans, inverse=inverse)
-        assert isinstance(part, fo.Or)
+        assert isinstance(part, fol.Or)
         branches, own = list(part.parts), {v for v in new if v not in outside}
         if self.scored and len(linked := components(branches, own)) > 1:
-            branches = [some[0] if len(some) == 1 else fo.Or(tuple(some)) for some in linked]
+            branches = [some[0] if len(some) == 1 else fol.Or(tuple(some)) for some in linked]
         shared = {v for v in own if self.scored and sum(v in free(b) for b in branches) > 1}
         new = tuple(v for v in new if v in outside or v in shared)
         plans = tuple(self.plan(branch, on, on + new) for branch in branches)

@@ -20,7 +20,7 @@ from qgraph.joins.search import Joiner, chance_of_count
 from qgraph.joins.tables import SCORE, Table, length, take
 from qgraph.kg.inverses import uninverted
 from qgraph.limits import check_deadline
-from qgraph.query import formula as fo
+from qgraph.query import formula as fol
 from qgraph.query.formula import Formula, Term, Var, walk
 
 _RECONCILED = "reconciled"  # This column marks the rows that have their shown scores.
@@ -84,12 +84,12 @@ class ReconciledRanking(Ranking):
 
     def _restate(self, part: Formula, rows: Table) -> np.ndarray:
         """``[rows]``: the shown score of ``part``. Its columns in ``rows`` are replaced."""
-        atoms = [a for a in walk(part) if isinstance(a, fo.Atom) and (id(a), SCORE) in rows]
+        atoms = [a for a in walk(part) if isinstance(a, fol.Atom) and (id(a), SCORE) in rows]
         if atoms and length(rows):
             self._show(atoms, rows)
         return self._rescore(part, rows)
 
-    def _show(self, atoms: list[fo.Atom], rows: Table) -> None:
+    def _show(self, atoms: list[fol.Atom], rows: Table) -> None:
         """Replace the scores of the predicted edges of ``atoms`` in ``rows``, all in one call."""
         assert self.cache
         check_deadline()
@@ -103,9 +103,9 @@ class ReconciledRanking(Ranking):
 
     def _rescore(self, part: Formula, rows: Table) -> np.ndarray:
         """``[rows]``: the score of ``part`` from those of its atoms. It replaces its columns."""
-        if isinstance(part, fo.And | fo.Exists | fo.Or):
-            either = isinstance(part, fo.Or)
-            parts = part.parts if isinstance(part, fo.Or) else conjuncts(part)
+        if isinstance(part, fol.And | fol.Exists | fol.Or):
+            either = isinstance(part, fol.Or)
+            parts = part.parts if isinstance(part, fol.Or) else conjuncts(part)
             operator = self.logic.disjoin if either else self.logic.conjoin
             neutral = np.full(length(rows), 0.0 if either else 1.0)
             operands = [self._rescore(operand, rows) for operand in parts]
@@ -115,17 +115,17 @@ class ReconciledRanking(Ranking):
         if not predicts(part) or not scores.any():
             return scores
         match part:
-            case fo.Not(inside):
+            case fol.Not(inside):
                 best = rows[id(part), "inside"] > 0
                 rows[id(part), "inside"] = self._rescore(inside, rows) * best
                 scores[best] = Joiner.combine(self.logic.negate, rows[id(part), "inside"][best])
-            case fo.Count() | fo.Closure():
+            case fol.Count() | fol.Closure():
                 self._restate_details(part, rows, scores)
         rows[id(part), SCORE] = scores
         return scores
 
     def _restate_details(
-        self, part: fo.Count | fo.Closure, rows: Table, scores: np.ndarray
+        self, part: fol.Count | fol.Closure, rows: Table, scores: np.ndarray
     ) -> None:
         """Reconcile the members or the steps behind ``part``, and update its ``scores``.
 
@@ -136,7 +136,7 @@ class ReconciledRanking(Ranking):
         owner, inner = self.details.find(keys)
         if not len(owner):
             return
-        if isinstance(part, fo.Count):
+        if isinstance(part, fol.Count):
             totals, merit = self._members(part, inner, owner, len(keys))
         else:
             totals, merit = self._steps(part, inner, owner, len(keys))
@@ -145,7 +145,7 @@ class ReconciledRanking(Ranking):
         rows[id(part), "detail"] = column
 
     def _members(
-        self, count: fo.Count, members: Table, group: np.ndarray, groups: int
+        self, count: fol.Count, members: Table, group: np.ndarray, groups: int
     ) -> tuple[np.ndarray, np.ndarray]:
         """Reconcile ``members``, and give the count's score ``[groups]`` and their merit.
 
@@ -164,7 +164,7 @@ class ReconciledRanking(Ranking):
         return chance_of_count(count, recorded, group[~sure], members[SCORE][~sure]), merit
 
     def _steps(
-        self, closure: fo.Closure, steps: Table, path: np.ndarray, paths: int
+        self, closure: fol.Closure, steps: Table, path: np.ndarray, paths: int
     ) -> tuple[np.ndarray, np.ndarray]:
         """Reconcile ``steps``, and give the closure's score ``[paths]`` and their merit."""
         scores, place, totals = self._restate(closure.part, steps), _places(path), np.ones(paths)
@@ -174,7 +174,7 @@ class ReconciledRanking(Ranking):
         return totals, -place
 
 
-def _walked(atom: fo.Atom, rows: Table) -> np.ndarray:
+def _walked(atom: fol.Atom, rows: Table) -> np.ndarray:
     """``[rows, 3]``: the edges of ``atom``, in the direction in which the search followed them."""
 
     def column(term: Term) -> np.ndarray:

@@ -10,7 +10,7 @@ from qgraph.joins.search import Joiner
 from qgraph.joins.tables import Table
 from qgraph.kg.terms import Universe
 from qgraph.limits import BUDGETS, TooManyRows
-from qgraph.query import formula as fo
+from qgraph.query import formula as fol
 from qgraph.query.formula import And, Atom, Closure, Count, Exists, Formula, Not, OneOf, Or, Var
 
 _TRUE, _FALSE = (OneOf((), np.zeros((rows, 0), np.int64)) for rows in (1, 0))
@@ -41,7 +41,7 @@ def known(
 
 def is_monotone(formula: Formula) -> bool:
     """Whether no predicted edge can lower a score."""
-    for part in fo.walk(formula):
+    for part in fol.walk(formula):
         falls = isinstance(part, Not) or isinstance(part, Count) and part.op not in (">", ">=")
         if falls and predicts(part):
             return False
@@ -53,11 +53,11 @@ def rest_on_absence(
 ) -> np.ndarray:
     """``[answers]``: whether each known answer could stop being one if more were recorded."""
     count = tables.length(answers)
-    if not count or not any(isinstance(part, Not | Count) for part in fo.walk(body)):
+    if not count or not any(isinstance(part, Not | Count) for part in fol.walk(body)):
         return np.zeros(count, bool)
     if (sure := _worst_case(body, False, frozenset())) is _FALSE:
         return np.ones(count, bool)
-    if not any(part is _TRUE or part is _FALSE for part in fo.walk(sure)):
+    if not any(part is _TRUE or part is _FALSE for part in fol.walk(sure)):
         return np.zeros(count, bool)
     lasting = known(sure, head, universe, tables.distinct(answers, head))
     return ~tables.has_match(answers, lasting, head)
@@ -77,10 +77,10 @@ def _worst_case(formula: Formula, negated: bool, local: Set[Var]) -> Formula:
         return formula
     elif negated and not isinstance(formula, And | Or | Exists):
         stated = isinstance(formula, Atom | Closure) or isinstance(formula, OneOf) and formula.kind
-        if stated or local & fo.free(formula).keys():
+        if stated or local & fol.free(formula).keys():
             return _TRUE
-    local = {*local, *fo.declared(formula)} if negated else local
-    inside = [_worst_case(p, negated ^ isinstance(formula, Not), local) for p in fo.parts(formula)]
+    local = {*local, *fol.declared(formula)} if negated else local
+    inside = [_worst_case(p, negated ^ isinstance(formula, Not), local) for p in fol.parts(formula)]
     if isinstance(formula, Not) and inside[0] is _TRUE:
         return _FALSE
     if isinstance(formula, And | Or | Exists):
@@ -89,4 +89,4 @@ def _worst_case(formula: Formula, negated: bool, local: Set[Var]) -> Formula:
             return decisive
         if all(part is neutral for part in inside):
             return neutral
-    return fo.with_parts(formula, inside)
+    return fol.with_parts(formula, inside)

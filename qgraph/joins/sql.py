@@ -18,13 +18,7 @@ from qgraph.joins import tables
 from qgraph.joins.plan import JoinStep, Plan
 from qgraph.kg.magnitudes import OPERATORS, Magnitude, ValueSpace, holds
 from qgraph.kg.terms import COUNTED, Universe
-from qgraph.limits import (
-    BUDGETS,
-    POLL_SECONDS,
-    Runaway,
-    TooManyRows,
-    result_in_time,
-)
+from qgraph.limits import BUDGETS, POLL_SECONDS, Runaway, TooManyRows, result_in_time
 from qgraph.query.formula import Atom, Closure, Compare, Count, Term, Var, terms
 
 type Arrays = Mapping[str, np.ndarray]

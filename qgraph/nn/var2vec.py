@@ -115,7 +115,7 @@ class Var2VecConv(MessagePassing):
         >>> tables = LinkPredictor(nn.SCORERS["transe"](), torch.ones(908, 1), torch.ones(12, 1))
         >>> conv = Var2VecConv(tables, lambda predictor, head, relations: 2 * head)
         >>> path = QueryBatch.from_benchmark("countries", patterns=["3p"], limit=1)
-        >>> conv.embed(TowardsAnswer()(path))[1:, 0].sort().values  # the anchor and two variables
+        >>> conv.embed(TowardsAnswer()(path))[1:, 0].sort().values  # Row 0 is the answer's.
         tensor([1., 2., 4.])
         """
         x = self.predictor.entities.index_select(0, batch.entity.clamp(min=0))

@@ -47,9 +47,8 @@ def _check(sources: Sources) -> None:
     for kind in sources if isinstance(sources, Sequence) else [None]:
         named = isinstance(kind, type) and issubclass(kind, Source) and "name" in vars(kind)
         if not named or kind in COUNTED or issubclass(kind, Scores):  # type: ignore[arg-type]
-            raise ModelError(
-                "sources must be a list of your own subclasses of Source, each with a name"
-            )
+            wanted = "a list of your own subclasses of Source, each with a name"
+            raise ModelError(f"sources must be {wanted}, not {sources!r}")
 
 
 def with_validation(kg: KnowledgeGraph, seed: int = 0) -> KnowledgeGraph:

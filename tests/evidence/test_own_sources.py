@@ -9,6 +9,9 @@ import qgraph
 from qgraph import Model, ModelError
 from qgraph.evidence import DenseSource, Pairs, Source
 from qgraph.evidence.calibrator import SOURCES
+from qgraph.evidence.facts import Facts
+from qgraph.evidence.hidden import Hidden
+from qgraph.kg.index import FactIndex
 from qgraph.testing import check_source, example_facts
 
 
@@ -151,3 +154,55 @@ def test_mistakes_are_named():
     for name in ("paths", "two words", "keys"):
         with pytest.raises(ModelError, match="a name of its own"):
             type("Wrong", (Source,), {"name": name})
+
+
+class Linked(Source):
+    """It knows of the pairs that any relation links, and cites that link."""
+
+    name = "linked_somehow"
+    pair_features = ("links",)
+    rising = True
+
+    def pairs(self, given, heads, relations):
+        row, _, tail = given.neighbours(heads)
+        return Pairs.of(given, row, tail, torch.ones(len(row), 1))
+
+    def cite(self, given, head, relation, tail):
+        _, roles, tails = given.neighbours(torch.tensor([head]))
+        return [(head, roles[tails == tail][0], tail)]
+
+
+def test_neighbours_leave_out_hidden_edges_and_repeated_pairs_add_up():
+    facts = torch.tensor([[0, 0, 1], [0, 2, 1], [1, 0, 2]])
+    hidden = Hidden.of(torch.tensor([[[0, 2, 1]], [[-1, -1, -1]]]))
+    given = example_facts()._replace(facts=Facts(FactIndex(facts, 3, 4)), hidden=hidden)
+    found = torch.stack(given.neighbours(torch.tensor([1, 0, 1]), torch.tensor([0, 1, 1])), 1)
+    assert found[found[:, 0] == 0].tolist() == [[0, 0, 2], [0, 1, 0]]
+    assert given.degree(torch.tensor([1, 0, 1]), torch.tensor([0, 1, 1])).tolist() == [2, 2, 3]
+    pairs = Linked().pairs(given, torch.tensor([0, 0]), torch.tensor([0, 0]))
+    assert (pairs.position.tolist(), pairs.features.tolist()) == ([1, 4], [[1], [2]])
+    assert hidden.relations.min() == -1
+
+
+def test_the_contract_catches_the_usual_mistakes(monkeypatch):
+    check_source(Linked)
+    pairs = Linked.pairs
+    for name, value, message in (
+        ("pair_features", "links", "must be a tuple"),
+        ("pair_features", ("one", "two"), r"1\] does not fit"),
+        ("cite", lambda self, given, *edge: [edge], "a reason is not recorded"),
+        ("pairs", lambda self, g, *rows: pairs(self, g._replace(hidden=None), *rows), "hiding"),
+    ):
+        with monkeypatch.context() as patch, pytest.raises(AssertionError, match=message):
+            patch.setattr(Linked, name, value)
+            check_source(Linked)
+
+
+@pytest.mark.slow
+def test_a_reason_shows_the_facts_that_its_source_cites():
+    facts = [(f"p{i}", r, f"f{i % 40}") for i in range(200) for r in ("visits", "likes")]
+    model = qgraph.train(facts[1:], sources=[Linked], linked=False, dim=8, epochs=2, device="cpu")
+    for query in ("?x : visits(p0, ?x)", "?x : visits(?x, f0)"):
+        (edge,) = model.ask(query, new=True, explain=True)[0].witness.edges
+        (own,) = (reason for reason in edge.reasons if reason.kind == Linked.name)
+        assert own.lines() == ["the source linked_somehow speaks for it, because likes(p0, f0)"]
