@@ -23,16 +23,5 @@ if TYPE_CHECKING:
 warnings.filterwarnings("ignore", "`torch.jit.script`", FutureWarning, r"torch\.jit\.")
 
 __version__ = "0.5.0"
-__getattr__, __dir__, __all__ = lazy_names(
-    __name__,
-    {
-        "benchmark.evaluation": ["evaluate"],
-        "benchmark.folder": ["Benchmark"],
-        "benchmark.links": ["evaluate_links"],
-        "errors": ["DataError", "ModelError", "QGraphError", "QueryError"],
-        "kg.graph": ["KnowledgeGraph"],
-        "model": ["Model", "train"],
-        "query.batch": ["QueryBatch"],
-    },
-    modules=["networks", "nn", "transforms", "viz"],
-)
+_MODULES = "networks", "nn", "transforms", "viz"
+__getattr__, __dir__, __all__ = lazy_names(__name__, __file__, _MODULES)

@@ -16,12 +16,10 @@ from qgraph.joins.plan import Plan, predicts
 from qgraph.joins.ranking import Ranking
 from qgraph.joins.reconciliation import ReconciledRanking
 from qgraph.joins.tables import SCORE, WAYS, Table, length, take
-from qgraph.limits import BUDGETS
 from qgraph.methods.base import Method
 from qgraph.methods.search import Propagate
 from qgraph.nn.logic import Logic
 from qgraph.query.formula import Atom, Var
-from qgraph.query.resolve import Resolved
 
 _TIMES = "times"  # This column says how often a row is returned.
 _BOUNDED = (
@@ -39,15 +37,9 @@ class JoinFindings(Findings):
     """Predicted edges are searched for the core of a query. The rest is as in ``Model.ask``."""
 
     def __init__(
-        self,
-        resolved: Resolved,
-        filtered: Filtered,
-        method: Method,
-        top: int | None,
-        count: int,
-        new: bool,
+        self, filtered: Filtered, method: Method, top: int | None, count: int, new: bool
     ) -> None:
-        self.resolved, self.query, self.universe = resolved, resolved.query, resolved.universe
+        self.query, self.universe = filtered.whole.query, filtered.whole.universe
         self.core, self.head = filtered.core, self.query.head
         self.method, self.count = method, count
         self.predicts = isinstance(method, Propagate) and bool(predicts(self.query.body))
@@ -59,7 +51,7 @@ class JoinFindings(Findings):
         cuts = tuple(self.rankings[True].cuts) if True in self.rankings else ()
         self.notes, steps = [_BOUNDED] * bool(cuts), []
         for title, plan in self.ran:
-            steps += [f"{title}:", *(f"  {line}" for line in join_steps(plan, resolved))]
+            steps += [f"{title}:", *(f"  {line}" for line in join_steps(plan, filtered.whole))]
         self.plan = QueryPlan("joins", tuple(steps), cuts)
 
     def ranking(self, predicted: bool) -> Ranking:
@@ -71,7 +63,7 @@ class JoinFindings(Findings):
                 parts = method.edges, method.logic, method.k / Propagate.k
                 if method.shown:
                     limit = method.reconciled_answers(isinstance(self.core.query.body, Atom))
-                    build = partial(ReconciledRanking, method.shown, BUDGETS.spare_answers, limit)
+                    build = partial(ReconciledRanking, method.shown, limit)
             self.rankings[predicted] = build(self.core, *parts, witnesses=count)
         return self.rankings[predicted]
 

@@ -20,16 +20,13 @@ from qgraph.engine.proofs import Proof, Proofs, Prover
 from qgraph.engine.reconciliation import Reconciliation
 from qgraph.errors import QueryError
 from qgraph.joins import recorded, tables
-from qgraph.joins.plan import Planner
-from qgraph.joins.search import Joiner
 from qgraph.joins.tables import SCORE, WAYS
 from qgraph.kg.inverses import inverted_if
-from qgraph.limits import BUDGETS, TooManyRows, check_deadline
+from qgraph.limits import BUDGETS, check_deadline
 from qgraph.methods.base import Method, Solution
 from qgraph.nn.logic import Logic
 from qgraph.query.formula import Compare, Exists, Formula, Not, Or, Var, atoms, walk
 from qgraph.query.group import Group
-from qgraph.query.resolve import Resolved
 from qgraph.query.shape import ANSWER, Encoded, Op, Part
 
 _ROUNDS = 50
@@ -52,16 +49,16 @@ class SetFindings(Findings):
 
     def __init__(
         self,
-        resolved: Resolved,
-        filtered: Filtered,
         graph: Encoded,
+        filtered: Filtered,
         method: Method,
         top: int | None,
         count: int,
         new: bool,
     ) -> None:
-        self.resolved, self.filtered, self.graph, self.method = resolved, filtered, graph, method
-        query, shape, index, self.notes = resolved.query, graph.shape, method.index, []
+        self.filtered, self.graph, self.method = filtered, graph, method
+        self.resolved, self.notes = filtered.whole, []
+        query, shape, index = self.resolved.query, graph.shape, method.index
         self.variables = {node: Var(graph.name(node)[1:]) for node in shape.variables}
         self.leaves = dict(zip(shape.root.edges(), atoms(filtered.core.query.body), strict=True))
         domains = self._domains()
@@ -106,11 +103,8 @@ class SetFindings(Findings):
         formula = query.solutions or query.body
         if not isinstance(formula, Exists) and not any(isinstance(p, Or) for p in walk(formula)):
             return None
-        steps = Planner(universe, False).plan(formula, (), query.head)
-        limit = max(BUDGETS.counted_bindings, universe.terms.edges.size)
-        try:
-            found = Joiner(universe, limit).run(steps)
-        except TooManyRows:
+        found = recorded.known_within(BUDGETS.counted_bindings, formula, query.head, universe)
+        if found is None:
             if query.solutions is None:  # The answers do not depend on it.
                 self.notes.append(_UNCOUNTED)
                 return None

@@ -11,12 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qgraph.joins.plan import Planner, components, predicts
-from qgraph.joins.search import Joiner
+from qgraph.joins.plan import components, predicts
+from qgraph.joins.recorded import known_within
 from qgraph.joins.tables import length
-from qgraph.limits import BUDGETS, TooManyRows
+from qgraph.limits import BUDGETS
 from qgraph.query import formula as fol
-from qgraph.query.formula import Formula, Var
+from qgraph.query.formula import And, Atom, Closure, Compare, Exists, Formula, OneOf, Or, Var
 from qgraph.query.resolve import Resolved
 
 
@@ -36,15 +36,16 @@ class Filter(NamedTuple):
 
     @property
     def formula(self) -> Formula:
-        return fol.join(fol.And, self.conditions)
+        return fol.join(And, self.conditions)
 
 
 class Filtered(NamedTuple):
-    """A query's ``core``, without some ``filters``.
+    """A ``whole`` query, and its ``core`` without some ``filters``.
 
     ``originals`` has the id of the part of the whole query that each copied part stands for.
     """
 
+    whole: Resolved
     core: Resolved
     filters: list[Filter]
     originals: dict[int, int]
@@ -65,28 +66,28 @@ def without(resolved: Resolved, filters: list[Filter]) -> Filtered:
 
     def visit(formula: Formula) -> Formula:
         kept = [visit(part) for part in fol.parts(formula) if id(part) not in gone]
-        if isinstance(formula, fol.Exists):
+        if isinstance(formula, Exists):
             return fol.hide(kept[0], [v for v in formula.variables if v in fol.free(kept[0])])
-        if isinstance(formula, fol.And):
-            return fol.join(fol.And, kept)
+        if isinstance(formula, And):
+            return fol.join(And, kept)
         originals[id(copied := fol.with_parts(formula, kept))] = id(formula)
         return copied
 
     query = replace(resolved.query, body=visit(resolved.query.body)) if gone else resolved.query
-    return Filtered(replace(resolved, query=query), filters, originals)
+    return Filtered(resolved, replace(resolved, query=query), filters, originals)
 
 
 def _is_test(leaf: Formula, resolved: Resolved) -> bool:
     """Whether it is a kind, a comparison by value or a look-up of a value."""
-    if isinstance(leaf, fol.Compare) and (leaf.op != "is" or leaf.head == leaf.tail):
+    if isinstance(leaf, Compare) and (leaf.op != "is" or leaf.head == leaf.tail):
         return True
-    return bool(leaf.kind) if isinstance(leaf, fol.OneOf) else resolved.is_valued(leaf)
+    return bool(leaf.kind) if isinstance(leaf, OneOf) else resolved.is_valued(leaf)
 
 
 def _uses(formulas: Iterable[Formula]) -> Counter:
     """How often each term stands in ``formulas``. Being counted is a use too."""
     every = [part for formula in formulas for part in fol.walk(formula)]
-    counted = [v for part in every if not isinstance(part, fol.Exists) for v in fol.declared(part)]
+    counted = [v for part in every if not isinstance(part, Exists) for v in fol.declared(part)]
     return Counter([*(term for part in every for term in fol.terms(part)), *counted])
 
 
@@ -100,29 +101,29 @@ class _Finder:
 
     def visit(self, formula: Formula, own: Set[Var], always: bool) -> list[Filter]:
         """``own`` are the variables of this scope, and ``always`` is false inside a disjunction."""
-        if isinstance(formula, fol.Closure):
+        if isinstance(formula, Closure):
             return []
-        if isinstance(formula, fol.Exists):
+        if isinstance(formula, Exists):
             return self.visit(formula.part, {*own, *formula.variables}, always)
-        if not isinstance(formula, fol.And | fol.Or):
+        if not isinstance(formula, And | Or):
             return [one for part in fol.parts(formula) for one in self.visit(part, set(), True)]
-        always &= isinstance(formula, fol.And)
+        always &= isinstance(formula, And)
         # Inner filters go first: a part whose tests all exclude nothing is as if it had none.
         inner = [self.visit(part, own, always) for part in formula.parts]
         conditions = [part for part in formula.parts if self.is_condition(part)]
         others = [part for part in formula.parts if not self.is_condition(part)]
         found = []
-        if isinstance(formula, fol.And) and others:
+        if isinstance(formula, And) and others:
             found = self.among(conditions, others, own, always)
         for part, filters in zip(formula.parts, inner, strict=True):
             found += filters if id(part) not in self.taken else []
         return found
 
     def is_condition(self, part: Formula) -> bool:
-        if predicts(part) or any(isinstance(p, fol.Count | fol.Closure) for p in fol.walk(part)):
+        if predicts(part) or any(isinstance(p, fol.Count | Closure) for p in fol.walk(part)):
             return False
         leaves = (leaf for leaf in fol.atoms(part) if not self.taken.get(id(leaf)))
-        return any(isinstance(leaf, fol.OneOf) or _is_test(leaf, self.resolved) for leaf in leaves)
+        return any(isinstance(leaf, OneOf) or _is_test(leaf, self.resolved) for leaf in leaves)
 
     def among(
         self, conditions: list[Formula], beside: list[Formula], own: Set[Var], always: bool
@@ -131,13 +132,9 @@ class _Finder:
         inside, nearby, found = _uses(conditions), _uses(conditions + beside), []
         local = {v for v in own - self.wanted if inside[v] == self.uses[v]}
         for group in components(conditions, local):
-            head = tuple(v for v in fol.free(fol.And(tuple(group))) if v not in local)
+            head = tuple(v for v in fol.free(And(tuple(group))) if v not in local)
             tests = any(_is_test(leaf, self.resolved) for part in group for leaf in fol.atoms(part))
-            if (
-                not tests
-                or len(head) > 1
-                or any(v not in fol.free(fol.And(tuple(beside))) for v in head)
-            ):
+            if not tests or len(head) > 1 or not fol.free(And(tuple(beside))).keys() >= {*head}:
                 continue
             if (allowed := self.allowed(group, head, beside)) is not None:
                 whole = bool(head) and head[0] in own and nearby[head[0]] == self.uses[head[0]]
@@ -152,11 +149,8 @@ class _Finder:
         self, group: list[Formula], head: tuple[Var, ...], beside: list[Formula]
     ) -> np.ndarray | None:
         """The mask ``[entities]``, unless it takes too long or the variable may be no entity."""
-        graph = self.universe.terms
-        plan = Planner(self.universe, False).plan(fol.join(fol.And, group), (), head)
-        try:
-            rows = Joiner(self.universe, max(BUDGETS.numpy_bindings, graph.edges.size)).run(plan)
-        except TooManyRows:
+        graph, formula = self.universe.terms, fol.join(And, group)
+        if (rows := known_within(BUDGETS.numpy_bindings, formula, head, self.universe)) is None:
             return None
         if not head:
             return np.full(graph.num_entities, length(rows) > 0)
@@ -173,16 +167,15 @@ class _Finder:
 
     def is_plain(self, part: Formula) -> bool:
         """Whether its terms are all entities."""
-        if isinstance(part, fol.Closure):
+        if isinstance(part, Closure):
             return all(map(self.is_plain, fol.atoms(part)))
-        atom = isinstance(part, fol.Atom) and isinstance(part.relation, int)
-        return (
-            atom or isinstance(part, fol.Different | fol.Compare)
-        ) and not self.resolved.is_valued(part)
+        atom = isinstance(part, Atom) and isinstance(part.relation, int)
+        plain = atom or isinstance(part, fol.Different | Compare)
+        return plain and not self.resolved.is_valued(part)
 
     def grounds(self, part: Formula, variable: Var) -> bool:
         """Whether ``part`` holds only where ``variable`` is an entity."""
-        if isinstance(part, fol.And | fol.Or):
+        if isinstance(part, And | Or):
             found = (self.grounds(inner, variable) for inner in part.parts)
-            return any(found) if isinstance(part, fol.And) else all(found)
-        return isinstance(part, fol.Atom) and variable in fol.terms(part) and self.is_plain(part)
+            return any(found) if isinstance(part, And) else all(found)
+        return isinstance(part, Atom) and variable in fol.terms(part) and self.is_plain(part)

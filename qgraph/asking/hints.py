@@ -52,9 +52,8 @@ def _roles(atom: Formula) -> list[tuple[Term, int]]:
 def _misplaces_constant(atom: Formula, edges: EdgeLookup) -> bool:
     """Whether the atom's constants occur only at the other end, which has other entities."""
     constants = [(end, relation) for end, relation in _roles(atom) if isinstance(end, int)]
-    if any(edges.degree(*role) for role in constants):
-        return False
-    if not any(edges.degree(end, inverse_of(relation)) for end, relation in constants):
+    at_other_end = any(edges.degree(end, inverse_of(relation)) for end, relation in constants)
+    if _anchored(atom, edges) or not at_other_end:
         return False
     return _share(*(edges.sources(relation) for _, relation in _roles(atom))) < _OVERLAP
 

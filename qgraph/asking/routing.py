@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 
 from qgraph.asking.answers import Answer, Answers
-from qgraph.asking.assembly import Findings, explained, listed
+from qgraph.asking.assembly import explained, listed
 from qgraph.asking.by_joins import JoinFindings
 from qgraph.asking.by_sets import SetFindings
 from qgraph.asking.filters import Filtered, find_filters, without
@@ -59,16 +59,14 @@ def ask(
     if top == "auto":
         top = 10 if resolved.query.limit is None else None
     filtered, graph = _route(resolved, graph, method)
-    found: Findings
-    if graph is None:
-        found = JoinFindings(resolved, filtered, method, top, count, new)
-    else:
-        if not filtered.filters and not terms.has_embedded_literals:
-            resolved = replace(resolved, universe=Universe(terms.plain, False))
-        found = SetFindings(resolved, filtered, graph, method, top, count, new)
+    if graph and not filtered.filters and not terms.has_embedded_literals:
+        resolved = replace(resolved, universe=Universe(terms.plain, False))
+        filtered = filtered._replace(whole=resolved)
+    asked = filtered, method, top, count, new
+    found = SetFindings(graph, *asked) if graph else JoinFindings(*asked)
     answers: Sequence[Answer] = listed(found, resolved)
     if count:
-        answers = explained(answers, found, WitnessWriter(resolved, filtered, method))
+        answers = explained(answers, found, WitnessWriter(filtered, method))
     if not isinstance(query, str) and graph and not filtered.filters:
         query = spell_query(graph, terms.vocabulary)
     elif not isinstance(query, str):

@@ -22,8 +22,7 @@ from qgraph.limits import check_deadline
 from qgraph.methods.base import Method
 from qgraph.nn.logic import Logic
 from qgraph.query import formula as fol
-from qgraph.query.formula import Formula, Var
-from qgraph.query.resolve import Resolved
+from qgraph.query.formula import And, Atom, Closure, Count, Exists, Formula, Not, OneOf, Or, Var
 
 Node = dict[str, Any]
 Notes = dict[Any, Any]
@@ -53,7 +52,7 @@ def notes_of(rows: Table) -> list[Notes]:
 class _Met(NamedTuple):
     """An ``atom`` with its ``ends``, and the ``fact`` in the direction that was followed."""
 
-    atom: fol.Atom
+    atom: Atom
     ends: tuple[int, int]
     fact: Fact
     score: float
@@ -61,20 +60,17 @@ class _Met(NamedTuple):
 
 
 class WitnessWriter:
-    """Writes the witnesses of a ``resolved`` query, of which the engine saw the core alone."""
+    """Writes the witnesses of a query, of which the engine saw the core alone."""
 
-    def __init__(self, resolved: Resolved, filtered: Filtered, method: Method) -> None:
-        self.resolved, self.filtered, self.method = resolved, filtered, method
-        self.universe, self.passed = resolved.universe, dict[tuple[int, int], Notes]()
+    def __init__(self, filtered: Filtered, method: Method) -> None:
+        self.resolved, self.filtered, self.method = filtered.whole, filtered, method
+        self.universe, self.passed = filtered.whole.universe, dict[tuple[int, int], Notes]()
 
     def write(self, traces: list[Trace]) -> list[Witness]:
         """One for each trace. The reasons of all their edges are found together."""
         body, drafts = self.resolved.query.body, []
-        shown = (
-            [v for v in fol.declared(body) if "#" not in v.name]
-            if isinstance(body, fol.Exists)
-            else []
-        )
+        hidden = fol.declared(body) if isinstance(body, Exists) else ()
+        shown = [variable for variable in hidden if "#" not in variable.name]
         for self.trace in traces:
             check_deadline()
             self.met, self.bound = list[_Met](), dict[Var, int]()
@@ -145,8 +141,8 @@ class WitnessWriter:
         self, part: Formula, notes: Notes, negated: bool, score: float | None = None
     ) -> Node | None:
         """The structure of a part that holds, if it has any to show. Its ``score`` may be known."""
-        if isinstance(part, fol.And | fol.Exists | fol.Or):
-            either = isinstance(part, fol.Or)
+        if isinstance(part, And | Exists | Or):
+            either = isinstance(part, Or)
             inner = list(fol.parts(part)) if either else conjuncts(part)
             if either:  # A method of vectors may give every branch of a known answer 0.
                 inner = [p for p in inner if self.holds(p, notes)] or inner
@@ -155,32 +151,30 @@ class WitnessWriter:
         self.bound |= {v: notes[id(part), v] for v in fol.free(part) if (id(part), v) in notes}
         node: Node = {"score": notes.get((id(part), SCORE), 0)}
         match part:
-            case fol.Atom():
+            case Atom():
                 self.met.append(_meet(part, notes, negated))
                 return {"op": "edge", **node, "edge": len(self.met) - 1}
-            case fol.OneOf(kind="") | fol.Not(fol.OneOf(kind="")):
+            case OneOf(kind="") | Not(OneOf(kind="")):
                 return None
-            case fol.Not(inside):
+            case Not(inside):
                 matched, bare = notes.get((id(part), "inside")), _bare(inside)
                 best = self.node(inside, notes, not negated) if matched else None
                 text = self.text(bare, notes, part)
-                looked_for = (
-                    f"({text})" if isinstance(bare, fol.And | fol.Or | fol.Exists) else text
-                )
+                looked_for = f"({text})" if isinstance(bare, And | Or | Exists) else text
                 return {"op": "not", **node, "looked_for": looked_for, "parts": [best] * bool(best)}
         node["text"] = self.text(part, notes, part)
-        if isinstance(part, fol.Count):
+        if isinstance(part, Count):
             return {"op": "count", **node, **self.count(part, notes, negated)}
-        if isinstance(part, fol.Closure):
+        if isinstance(part, Closure):
             steps = notes_of(self.detail(part, notes))
             nodes = list(filter(None, (self.node(part.part, step, negated) for step in steps)))
             return {"op": "path", **node, "parts": nodes}
         return {"op": _TESTS.get(type(part), "kind"), **node}
 
     def holds(self, part: Formula, notes: Notes) -> bool:
-        if isinstance(part, fol.And | fol.Exists):
+        if isinstance(part, And | Exists):
             return all(self.holds(p, notes) for p in conjuncts(part))
-        if isinstance(part, fol.Or):
+        if isinstance(part, Or):
             return any(self.holds(p, notes) for p in part.parts)
         return notes.get((id(part), SCORE), 0) > 0
 
@@ -198,7 +192,7 @@ class WitnessWriter:
         assert self.trace.details
         return self.trace.details.find(np.array([notes[id(part), "detail"]]))[1]
 
-    def count(self, count: fol.Count, notes: Notes, negated: bool) -> Node:
+    def count(self, count: Count, notes: Notes, negated: bool) -> Node:
         """The recorded members, and then the likeliest that could change the count's truth."""
         members = self.detail(count, notes)
         recorded = int((members[SCORE] >= 1).sum())
@@ -214,7 +208,7 @@ class WitnessWriter:
         return {"recorded": recorded, "parts": list(filter(None, nodes))}
 
 
-def _meet(atom: fol.Atom, notes: Notes, negated: bool) -> _Met:
+def _meet(atom: Atom, notes: Notes, negated: bool) -> _Met:
     head, tail = (
         notes.get((id(atom), end), -1) if isinstance(end, Var) else int(end)
         for end in (atom.head, atom.tail)
@@ -227,7 +221,5 @@ def _meet(atom: fol.Atom, notes: Notes, negated: bool) -> _Met:
 
 def _bare(formula: Formula) -> Formula:
     """Without a quantifier that the text syntax would supply."""
-    simple = isinstance(formula, fol.Exists) and not any(
-        isinstance(p, fol.Not) for p in conjuncts(formula)
-    )
+    simple = isinstance(formula, Exists) and not any(isinstance(p, Not) for p in conjuncts(formula))
     return formula.part if simple else formula  # type: ignore[union-attr]

@@ -53,9 +53,7 @@ class Trie(NamedTuple):
             count += len(keys)
         parents = torch.cat(parent)
         children = torch.bincount(parents[roots:], minlength=count)
-        rule = torch.full_like(parents, -1).index_put_(
-            (node,), torch.arange(len(node), device=node.device)
-        )
+        rule = torch.full_like(parents, -1).index_put_((node,), torch.arange(len(node)))
         best = worth.new_zeros(count)
         for going, nodes in visited:
             best.scatter_reduce_(0, nodes, worth[going], "amax")
@@ -212,11 +210,8 @@ def _move(
         if narrow:
             start = locate(tails, start, size, target)
             size = np.int64(start >= 0)
-        origin, before, earlier = (
-            stops[source, ENTITY],
-            stops[source, _BEFORE],
-            stops[source, _EARLIER],
-        )
+        origin = stops[source, ENTITY]
+        before, earlier = stops[source, _BEFORE], stops[source, _EARLIER]
         forward = mass[source, FORWARD] / np.float32(moves[move, WAYS])
         backward, walks = mass[source, BACKWARD], mass[source, WALKS]
         for edge in range(start, start + size):
@@ -288,10 +283,8 @@ def retrace(
         best, strongest = -1, np.float32(-1)
         for move in range(stops[stop, FIRST_MOVE], stops[stop, LAST_MOVE]):
             source = moves[move, SOURCE]
-            strength, origin = (
-                state.mass[source, FORWARD] / moves[move, WAYS],
-                stops[source, ENTITY],
-            )
+            strength = state.mass[source, FORWARD] / moves[move, WAYS]
+            origin = stops[source, ENTITY]
             if strength <= strongest or count_hidden(hidden, origin, relation, entity):
                 continue
             fresh = locate(graph.tails, moves[move, START], moves[move, SIZE], entity) >= 0

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from qgraph.joins import tables
 from qgraph.joins.details import LISTED, by_group
@@ -19,7 +18,7 @@ from qgraph.joins.ranking import Ranking
 from qgraph.joins.search import Joiner, chance_of_count
 from qgraph.joins.tables import SCORE, Table, length, take
 from qgraph.kg.inverses import uninverted
-from qgraph.limits import check_deadline
+from qgraph.limits import BUDGETS, check_deadline
 from qgraph.query import formula as fol
 from qgraph.query.formula import Formula, Term, Var, walk
 
@@ -31,21 +30,13 @@ class ReconciledRanking(Ranking):
 
     Args:
         shown: Gives the scores ``[n]`` of edges ``[n, 3]`` from those ``[n]`` in their heads' rows.
-        spare: How many answers beyond the top are reconciled, as they may then enter it.
         limit: How many are reconciled at most. None is all.
     """
 
-    def __init__(
-        self,
-        shown: Callable[[Tensor, Tensor], Tensor],
-        spare: int,
-        limit: int | None,
-        *others: Any,
-        witnesses: int,
-    ) -> None:
+    def __init__(self, shown: Callable, limit: int | None, *others: Any, witnesses: int) -> None:
         # Every answer needs a witness to be scored by, also where none is to be shown.
         super().__init__(*others, witnesses=max(witnesses, 1))  # type: ignore[misc]
-        self.shown, self.spare, self.limit = shown, spare, limit
+        self.shown, self.spare, self.limit = shown, BUDGETS.spare_answers, limit
 
     def among(self, known: Table, top: int | None) -> Table:
         top = top and top + self.spare

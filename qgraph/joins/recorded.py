@@ -1,6 +1,7 @@
 """What the recorded facts prove, read as a closed world."""
 
 from collections.abc import Sequence, Set
+from contextlib import suppress
 
 import numpy as np
 
@@ -37,6 +38,14 @@ def known(
     if ran is not None:
         ran.append((f"known answers, in {library}", plan))
     return found
+
+
+def known_within(most: int, body: Formula, head: tuple, universe: Universe) -> Table | None:
+    """The same, or None if a table would exceed both ``most`` rows and the number of edges."""
+    plan = Planner(universe, False).plan(body, (), head)
+    with suppress(TooManyRows):
+        return Joiner(universe, max(most, universe.terms.edges.size)).run(plan)
+    return None
 
 
 def is_monotone(formula: Formula) -> bool:

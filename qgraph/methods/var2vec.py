@@ -39,9 +39,8 @@ class Var2VecMethod(VectorMethod):
                 f"the model has no message function {fitted!r}: train it with "
                 f"--message {fitted}, or use {' or '.join(self.weights.messages)}"
             )
-        self.layer = Var2VecConv(
-            self.predictor, self.weights.messages[fitted], self.index if grounded else None
-        )
+        message = self.weights.messages[fitted]
+        self.layer = Var2VecConv(self.predictor, message, self.index if grounded else None)
 
     def vectors(self, families: list[Family]) -> tuple[list[Family], Tensor]:
         sizes, device = [family.size for family in families], self.index.device

@@ -22,19 +22,4 @@ if TYPE_CHECKING:
     from qgraph.nn.structure import levels, negated_messages
     from qgraph.nn.var2vec import Var2Vec, Var2VecConv
 
-__getattr__, __dir__, __all__ = lazy_names(
-    __name__,
-    {
-        "betae": ["BetaE"],
-        "encoder": ["QueryEncoder"],
-        "fuzzy_lmpnn": ["FuzzyLMPNN"],
-        "gqe": ["GQE"],
-        "lmpnn": ["LMPNN"],
-        "logic": ["Logic"],
-        "messages": ["MessageFunction"],
-        "predictor": ["LinkPredictor"],
-        "scorers": ["SCORERS", "DistanceScorer", "Scorer"],
-        "structure": ["levels", "negated_messages"],
-        "var2vec": ["Var2Vec", "Var2VecConv"],
-    },
-)
+__getattr__, __dir__, __all__ = lazy_names(__name__, __file__)

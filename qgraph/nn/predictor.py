@@ -39,9 +39,8 @@ class LinkPredictor(Learner):
 
     def query(self, heads: Tensor, relations: Tensor) -> Tensor:
         """The composed vectors ``[n, dim]`` for the ids ``heads`` and ``relations`` ``[n]``."""
-        return self.scorer.compose(
-            self.entities.index_select(0, heads), self.relations.index_select(0, relations)
-        )
+        head = self.entities.index_select(0, heads)
+        return self.scorer.compose(head, self.relations.index_select(0, relations))
 
     def forward(self, heads: Tensor, relations: Tensor) -> Tensor:
         """Raw scores ``[n, entities]`` of every tail for ``heads`` and ``relations`` ``[n]``."""
