@@ -13,8 +13,7 @@ from torch.testing import assert_close
 
 from qgraph.errors import QueryError
 from qgraph.evidence.embedding import Scores
-from qgraph.evidence.facts import Facts
-from qgraph.evidence.hidden import Hidden
+from qgraph.evidence.facts import Facts, Hidden
 from qgraph.evidence.source import DenseSource, Given, Pairs, Source
 from qgraph.kg.graph import KnowledgeGraph
 from qgraph.kg.index import FactIndex, decode

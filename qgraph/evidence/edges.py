@@ -10,7 +10,7 @@ from torch import Tensor
 
 from qgraph.cache import RowCache
 from qgraph.evidence.calibrator import Calibrator, Listed
-from qgraph.evidence.hidden import Hidden
+from qgraph.evidence.facts import Hidden
 from qgraph.evidence.source import Given
 from qgraph.kg.index import with_inverses
 from qgraph.kg.inverses import inverse_of

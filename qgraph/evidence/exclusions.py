@@ -10,17 +10,18 @@ from numpy import ndarray
 from torch import Tensor
 
 from qgraph.compiled import host, kernel
-from qgraph.evidence.adjacency import Adjacency, count_hidden, find_pair
+from qgraph.evidence.adjacency import Adjacency, count_hidden, find_pair, inverse_role
 from qgraph.evidence.facts import Facts
 from qgraph.evidence.links import list_links
-from qgraph.evidence.overlaps import expected_heads, expected_pairs
 from qgraph.evidence.source import Fact, Given, Pairs, RelationSource, Source
 from qgraph.kg.index import with_inverses
+from qgraph.kg.inverses import inverse_of
 from qgraph.tensors import Table, add_tables, look_up, merge_tables
 
 CASES, EXCEPTIONS, EXPECTED = range(3)
 _LEAST_EXPECTED = 8  # Chance would leave none of so many once in 3,000 times.
 _TOLERATED = 0.05  # So many exceptions are tolerated for each that was expected.
+_SAMPLED = 1000  # The ends of so many edges of a relation stand for those of all.
 UNIT = 8
 """The feature ``excluded`` is a strength in units of so many log-odds."""
 
@@ -224,10 +225,8 @@ def _find_strongest(
         if relations[row] != relation:
             for rule in range(low, high):
                 rule_of[keys[rule] - relation * width] = -1
-            relation, low, high = relations[row], 0, len(keys)
-            while low < high:
-                middle = (low + high) // 2
-                low, high = (middle + 1, high) if keys[middle] < relation * width else (low, middle)
+            relation = relations[row]
+            low = high = int(np.searchsorted(keys, relation * width))
             while high < len(keys) and keys[high] < (relation + 1) * width:
                 rule_of[keys[high] - relation * width] = high
                 high += 1
@@ -243,3 +242,99 @@ def _find_strongest(
             if rule >= 0 and (best < 0 or strengths[rule] > strengths[best]):
                 best = rule
         found[row] = best
+
+
+def expected_heads(facts: Facts, least: float) -> Table:
+    """How many entities would be heads of both relations, where that is at ``least`` so many.
+
+    Keys are ``relation * relations + other``. Where the two are the same, the value is how many
+    heads would have a second tail.
+    """
+    index, found = facts.index, []
+    width, sizes = index.num_relations, host(index.relation_ptr.diff())
+    table = _rows(facts.shared_roles, width, least)
+    for relation in np.flatnonzero(sizes >= least).tolist():
+        expected = sizes * (sizes[relation] / index.num_entities)
+        _through_a_third(*table, sizes, relation, expected)
+        expected[relation] /= 2  # Two draws from one relation have no order.
+        found.append(_entries(relation * width, expected, least))
+    return _joined(found, index.device)
+
+
+def expected_pairs(facts: Facts, least: float) -> Table:
+    """How many pairs both relations would link, where that is at ``least`` so many.
+
+    Keys are ``other * relations + relation``, and the pairs are those of ``other``.
+    """
+    index, graph, found = facts.index, facts.adjacency, []
+    width, bounds = index.num_relations, host(index.edge_ptr)
+    sizes, heads = np.diff(bounds), host(index.heads)
+    table, inverses = _rows(facts.shared_pairs, width, least), inverse_of(np.arange(width))
+    for other in (2 * np.flatnonzero(sizes[::2] >= least)).tolist():
+        stride = -(-sizes[other] // _SAMPLED)
+        edges, expected = np.arange(bounds[other], bounds[other + 1], stride), np.zeros(width)
+        _by_degrees(graph, sizes, heads[edges], graph.tails[edges], expected)
+        expected *= sizes[other] / len(edges)
+        _through_a_third(*table, sizes, other, expected)
+        expected[other] = 0
+        found.append(_entries(other * width, expected, least))
+        found.append(_entries(inverse_of(other) * width, expected[inverses], least))
+    return _joined(found, index.device)
+
+
+def _rows(table: Table, width: int, least: float) -> tuple[ndarray, ndarray, ndarray]:
+    """Where each row of a square ``table`` starts, and its columns and counts of ``least`` up."""
+    keys, counts = (host(x[table[1] >= least]) for x in table)
+    return np.searchsorted(keys, np.arange(width + 1) * width), keys % width, counts.astype(float)
+
+
+def _entries(first: int, row: ndarray, least: float) -> tuple[ndarray, ndarray]:
+    columns = np.flatnonzero(row >= least)
+    return first + columns, row[columns]
+
+
+def _joined(rows: list[tuple[ndarray, ndarray]], device: torch.device) -> Table:
+    keys = np.concatenate([np.empty(0, np.int64), *(keys for keys, _ in rows)])
+    values = np.concatenate([np.empty(0), *(values for _, values in rows)])
+    return torch.from_numpy(keys).to(device), torch.from_numpy(values).float().to(device)
+
+
+@kernel
+def _through_a_third(
+    start: ndarray,
+    columns: ndarray,
+    counts: ndarray,
+    sizes: ndarray,
+    relation: int,
+    expected: ndarray,
+) -> None:
+    """Raise ``expected`` ``[relations]`` to the overlap that chance gives within a third relation.
+
+    Sons and daughters may be few among all entities, yet each is half of those with a father.
+    """
+    for at in range(start[relation], start[relation + 1]):
+        third = columns[at]
+        if third == relation:
+            continue
+        share = counts[at] / sizes[third]
+        for beside in range(start[third], start[third + 1]):
+            other = columns[beside]
+            if other != third:
+                expected[other] = max(expected[other], share * counts[beside])
+
+
+@kernel
+def _by_degrees(
+    graph: Adjacency, sizes: ndarray, heads: ndarray, tails: ndarray, expected: ndarray
+) -> None:
+    """Add to ``expected`` ``[relations]`` each one's chance of linking ``heads`` to ``tails``,
+    were its edges shuffled so that every entity kept its number of them.
+    """
+    first, role, _, size, _, _, _, marks, shift = graph
+    for edge in range(len(heads)):
+        for leaving in range(first[heads[edge]], first[heads[edge] + 1]):
+            relation = role[leaving]
+            entering = find_pair(marks, shift, first, role, tails[edge], inverse_role(relation))
+            if entering >= 0:
+                mean = np.float64(size[leaving]) * size[entering] / sizes[relation]
+                expected[relation] += 1 - np.exp(-mean)

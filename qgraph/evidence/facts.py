@@ -1,4 +1,4 @@
-"""The recorded facts as methods see them."""
+"""The recorded facts as methods see them, and those that a row is to be scored without."""
 
 from functools import cached_property
 from typing import NamedTuple
@@ -10,6 +10,7 @@ from torch import Tensor
 from qgraph.evidence.adjacency import Adjacency
 from qgraph.kg.graph import KnowledgeGraph
 from qgraph.kg.index import FactIndex
+from qgraph.kg.inverses import inverse_of
 from qgraph.tensors import offsets, spans
 
 _COUNTERS = 2**22  # This bounds the table of counts that is filled at a time.
@@ -27,6 +28,24 @@ class RoleSets(NamedTuple):
     start: Tensor
     size: Tensor
     roles: Tensor
+
+
+class Hidden(NamedTuple):
+    """Edges that each row lacks, in both directions. Each field is ``[rows, m]``, padded by -1."""
+
+    heads: Tensor
+    relations: Tensor
+    tails: Tensor
+
+    @classmethod
+    def of(cls, facts: Tensor) -> Hidden:
+        """From ``facts`` ``[rows, k, 3]``, which are distinct within a row or else padding."""
+        heads, relations, tails = facts.unbind(2)
+        both = (heads, tails), (relations, inverse_of(relations).clamp(min=-1)), (tails, heads)
+        return cls(*(torch.cat(pair, 1) for pair in both))
+
+    def take(self, rows: Tensor | slice) -> Hidden:
+        return Hidden(*(field[rows] for field in self))
 
 
 class Facts:

@@ -10,7 +10,7 @@ from torch.nn.functional import normalize
 
 from qgraph.evidence.calibrator import Calibrator, Listed
 from qgraph.evidence.edges import ends, log_odds
-from qgraph.evidence.hidden import Hidden
+from qgraph.evidence.facts import Hidden
 from qgraph.evidence.source import Clue, Fact, Given, Pairs
 from qgraph.kg.index import FactIndex, with_inverses
 from qgraph.kg.inverses import inverse_of

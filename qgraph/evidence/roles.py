@@ -107,10 +107,8 @@ def _describe(
     relation = -1
     for row in range(len(entities)):
         if relations[row] != relation:
-            relation, at, high = relations[row], 0, len(keys)
-            while at < high:
-                middle = (at + high) // 2
-                at, high = (middle + 1, high) if keys[middle] < relation * width else (at, middle)
+            relation = relations[row]
+            at = int(np.searchsorted(keys, relation * width))
             for other in range(width):
                 both = np.float32(0)
                 if at < len(keys) and keys[at] == relation * width + other:

@@ -11,8 +11,7 @@ from torch import Tensor, nn
 from qgraph.compiled import host, ids
 from qgraph.errors import ModelError
 from qgraph.evidence.adjacency import count_edges
-from qgraph.evidence.facts import Facts
-from qgraph.evidence.hidden import Hidden
+from qgraph.evidence.facts import Facts, Hidden
 from qgraph.kg.vocabulary import Vocabulary
 from qgraph.nn.predictor import write_rows
 from qgraph.tensors import block_rows, find

@@ -12,8 +12,7 @@ from torch import Tensor, nn
 from qgraph.evidence.calibrator import Calibrator
 from qgraph.evidence.edges import LearnedEdges, log_odds
 from qgraph.evidence.exclusions import Conflict
-from qgraph.evidence.facts import Facts
-from qgraph.evidence.hidden import Hidden
+from qgraph.evidence.facts import Facts, Hidden
 from qgraph.evidence.source import Given
 from qgraph.kg.holdout import shuffle
 from qgraph.kg.inverses import inverse_of

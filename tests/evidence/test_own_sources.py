@@ -9,8 +9,7 @@ import qgraph
 from qgraph import Model, ModelError
 from qgraph.evidence import DenseSource, Pairs, Source
 from qgraph.evidence.calibrator import SOURCES
-from qgraph.evidence.facts import Facts
-from qgraph.evidence.hidden import Hidden
+from qgraph.evidence.facts import Facts, Hidden
 from qgraph.kg.index import FactIndex
 from qgraph.testing import check_source, example_facts
 

@@ -14,8 +14,7 @@ import qgraph
 from qgraph import KnowledgeGraph, Model
 from qgraph.evidence import paths as path_source
 from qgraph.evidence.facts import Facts
-from qgraph.evidence.mining import Counts
-from qgraph.evidence.paths import Paths
+from qgraph.evidence.paths import Counts, Paths
 from qgraph.evidence.source import Given
 from qgraph.evidence.walks import ENTITY, NODE, WALKS, Trie, Walk, afford, walk
 from qgraph.kg.index import with_inverses
