@@ -9,7 +9,6 @@ from time import monotonic
 from typing import Any
 
 from qgraph.errors import QueryError
-from qgraph.tensors import no_autograd
 
 TIMEOUT = 30.0
 """Seconds for one query, by default."""
@@ -121,6 +120,8 @@ def watched[T](bindings: int, work: Callable[..., T], *arguments: Any) -> T:
     """``work(*arguments)``. With many ``bindings`` it gets a thread, which can be abandoned."""
     if bindings <= BUDGETS.watched_bindings:
         return work(*arguments)
+    from qgraph.tensors import no_autograd
+
     pool = ThreadPoolExecutor(1)
     job = pool.submit(copy_context().run, no_autograd(work), *arguments)
     pool.shutdown(wait=False)

@@ -120,11 +120,11 @@ def largest(rows: Tensor, k: int) -> tuple[Tensor, Tensor]:
     return values, columns.gather(1, best)
 
 
-Table = tuple[Tensor, Tensor]
+Sparse = tuple[Tensor, Tensor]
 """A sparse square table: sorted keys ``row * width + column``, and values."""
 
 
-def add_tables(first: Table, width: int, second: Table, size: int) -> Table:
+def add_tables(first: Sparse, width: int, second: Sparse, size: int) -> Sparse:
     """The sum of a table of some ``width`` and one of a ``size`` that is no smaller."""
     keys = torch.cat([first[0] // width * size + first[0] % width, second[0]])
     keys, place = keys.unique(return_inverse=True)
@@ -132,13 +132,13 @@ def add_tables(first: Table, width: int, second: Table, size: int) -> Table:
     return keys, values.new_zeros(len(keys), *values.shape[1:]).index_add_(0, place, values)
 
 
-def look_up(table: Table, keys: Tensor) -> Tensor:
+def look_up(table: Sparse, keys: Tensor) -> Tensor:
     """The values ``[n]`` of a ``table`` at ``keys`` ``[n]``, and 0 where it has none."""
     place, there = find(table[0], keys)
     return table[1].new_zeros(len(keys)).masked_scatter_(there, table[1][place[there]])
 
 
-def merge_tables(old: Table, width: int, fresh: Table, new: Tensor) -> Table:
+def merge_tables(old: Sparse, width: int, fresh: Sparse, new: Tensor) -> Sparse:
     """``old``, with the rows and columns that the mask ``new`` marks taken from ``fresh``."""
     size = len(new)
     kept = ~(new[old[0] // width] | new[old[0] % width])

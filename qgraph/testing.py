@@ -145,8 +145,8 @@ def check_source(source: Source | type[Source]) -> None:
     assert speaks, "the source names no feature"
     if source.entity_features:
         _check_features(features := source.entities(given, *_ROWS), source.entity_features)
-        whole = torch.cat([again.all_entities(given, r) for r in range(_RELATIONS)])
-        assert_close(whole, features, **_CLOSE, msg="all_entities and entities differ")
+        backwards = again.entities(given, *(ids.flip(0) for ids in _ROWS)).flip(0)
+        assert_close(backwards, features, **_CLOSE, msg="a feature depends on other rows")
         if source.by_profile:
             members, profile = given.facts.profiles
             alike = features.view(_RELATIONS, _SIZE, -1)[:, members[profile]].flatten(0, 1)

@@ -40,8 +40,8 @@ class Unbounded(Beam):
 
 
 class Inconsistent(Popularity):
-    def all_entities(self, given, relation):
-        return super().all_entities(given, relation ^ 1)
+    def entities(self, given, entities, relations):
+        return super().entities(given, entities, relations.sort().values)
 
 
 def test_the_checks_notice_faults(monkeypatch):
@@ -50,5 +50,5 @@ def test_the_checks_notice_faults(monkeypatch):
         check_scorer(Careless())
     with pytest.raises(AssertionError, match="not in 0..1"):
         check_method("unbounded")
-    with pytest.raises(AssertionError, match="all_entities and entities differ"):
+    with pytest.raises(AssertionError, match="depends on other rows"):
         check_source(Inconsistent.fit(example_facts()))

@@ -24,7 +24,7 @@ from qgraph.nn.logic import Logic
 from qgraph.query import formula as fol
 from qgraph.query.formula import And, Atom, Closure, Count, Exists, Formula, Not, OneOf, Or, Var
 
-Node = dict[str, Any]
+Tree = dict[str, Any]
 Notes = dict[Any, Any]
 """What an engine noted of each part that holds, under ``(id(part), what)``.
 
@@ -139,7 +139,7 @@ class WitnessWriter:
 
     def node(
         self, part: Formula, notes: Notes, negated: bool, score: float | None = None
-    ) -> Node | None:
+    ) -> Tree | None:
         """The structure of a part that holds, if it has any to show. Its ``score`` may be known."""
         if isinstance(part, And | Exists | Or):
             either = isinstance(part, Or)
@@ -149,7 +149,7 @@ class WitnessWriter:
             nodes = list(filter(None, (self.node(p, notes, negated) for p in inner)))
             return self.combined("or" if either else "and", nodes, score)
         self.bound |= {v: notes[id(part), v] for v in fol.free(part) if (id(part), v) in notes}
-        node: Node = {"score": notes.get((id(part), SCORE), 0)}
+        node: Tree = {"score": notes.get((id(part), SCORE), 0)}
         match part:
             case Atom():
                 self.met.append(_meet(part, notes, negated))
@@ -178,7 +178,7 @@ class WitnessWriter:
             return any(self.holds(p, notes) for p in part.parts)
         return notes.get((id(part), SCORE), 0) > 0
 
-    def combined(self, op: str, nodes: list[Node], score: float | None) -> Node | None:
+    def combined(self, op: str, nodes: list[Tree], score: float | None) -> Tree | None:
         if len(nodes) < 2:
             return nodes[0] if nodes else None
         if score is None:
@@ -192,7 +192,7 @@ class WitnessWriter:
         assert self.trace.details
         return self.trace.details.find(np.array([notes[id(part), "detail"]]))[1]
 
-    def count(self, count: Count, notes: Notes, negated: bool) -> Node:
+    def count(self, count: Count, notes: Notes, negated: bool) -> Tree:
         """The recorded members, and then the likeliest that could change the count's truth."""
         members = self.detail(count, notes)
         recorded = int((members[SCORE] >= 1).sum())

@@ -23,7 +23,7 @@ from qgraph.query.batch import QueryBatch
 from qgraph.tensors import block_rows, resolve_device
 
 
-class Network:
+class Scoring:
     """A user's ``function``, with any modules and models that it uses, such as a method's owner."""
 
     def __init__(self, function: Callable, device: str | torch.device | None = None) -> None:

@@ -82,9 +82,9 @@ def evaluate(
         methods.check(method, options)  # This imports its code, which must not be timed.
         queries = _choose(data, split, patterns, limit, seed, [model])
         return _evaluate_method(model, queries, method, recorded, progress, options)
-    from qgraph.benchmark.callables import Network  # It imports PyG, which a Model does not need.
+    from qgraph.benchmark.callables import Scoring  # It imports PyG, which a Model does not need.
 
-    network = Network(model, options.get("device"))
+    network = Scoring(model, options.get("device"))
     if method is not None or recorded != "train":
         raise QGraphError(f"method and recorded apply to a Model, and {network.name} is not one")
     for key in options:

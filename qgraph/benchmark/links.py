@@ -10,7 +10,7 @@ from torch import Tensor
 
 from qgraph.benchmark.answers import EARLIER
 from qgraph.benchmark.checks import check_unseen, describe, overlap
-from qgraph.benchmark.report import Table, percent, title
+from qgraph.benchmark.report import Captioned, percent, title
 from qgraph.errors import DataError, ModelError, choose, require
 from qgraph.evidence.facts import Facts
 from qgraph.evidence.source import Given
@@ -29,7 +29,7 @@ Metrics = dict[str, float]
 
 
 @dataclass(repr=False)
-class LinkReport(Table):
+class LinkReport(Captioned):
     """What :func:`evaluate_links` found. All metrics lie in 0..1.
 
     Attributes:

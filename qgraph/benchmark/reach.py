@@ -12,12 +12,12 @@ from torch import nn
 from qgraph.kg.index import FactIndex
 from qgraph.model import Model
 
-type Source = nn.Module | Model | FactIndex
+type Holder = nn.Module | Model | FactIndex
 
 _LIBRARIES = {*sys.stdlib_module_names, "numpy", "qgraph", "torch", "torch_geometric"}
 
 
-def sources_of(function: Any) -> list[Source]:
+def sources_of(function: Any) -> list[Holder]:
     """All that ``function`` is, is bound to, or names in its code, however indirectly.
 
     Lists and dictionaries are not searched. They often hold the rivals in a comparison, and one

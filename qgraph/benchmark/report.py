@@ -12,7 +12,7 @@ from qgraph.errors import QGraphError, choose, require
 from qgraph.metrics.ranks import METRICS
 
 
-class Table(ABC):
+class Captioned(ABC):
     """Prints as a table beneath a caption, in a terminal or a notebook."""
 
     @abstractmethod
@@ -39,7 +39,7 @@ def percent(value: float | None) -> str:
 
 
 @dataclass(repr=False)
-class Report(Table):
+class Report(Captioned):
     """What :func:`qgraph.evaluate` found. It prints as the papers' table.
 
     Attributes:
@@ -212,7 +212,7 @@ class Report(Table):
 
 
 @dataclass(repr=False)
-class EdgeReport(Table):
+class EdgeReport(Captioned):
     """Metrics by how many edges an answer needs predicted. It prints the MRR.
 
     Attributes:

@@ -17,7 +17,7 @@ def ask(
         str | None, Argument(help="Such as '?x : borders(France, ?x)', or SPARQL.")
     ] = None,
     model: common.ModelFolder = None,
-    method: common.Method = "propagate",
+    method: common.MethodName = "propagate",
     top: Annotated[
         str | None, Option(metavar="N", help="How many answers, or 'all'. [default: LIMIT, or 10]")
     ] = None,
@@ -29,7 +29,7 @@ def ask(
     as_csv: common.Csv = False,
     file: Annotated[Path | None, Option(help="One query a line. Prints JSON Lines or CSV.")] = None,
     timeout: Annotated[float, Option(help="Seconds after which a query is stopped.")] = TIMEOUT,
-    option: common.Options = None,
+    option: common.Keywords = None,
     device: common.Device = "auto",
 ) -> None:
     """Answer a query. Without --model, it is about the embedded graph of countries."""

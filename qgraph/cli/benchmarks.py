@@ -31,14 +31,14 @@ def _open_or_train(
 def evaluate(
     data: common.Splits = None,
     model: common.ModelFolder = None,
-    method: common.Method = "var2vec",
+    method: common.MethodName = "var2vec",
     split: common.Split = "test",
     patterns: common.Patterns = None,
     limit: common.Limit = None,
     seed: common.Seed = 0,
     recorded: Annotated[str, Option(help="What methods see: train or train+valid.")] = "train",
     by_edges: ByEdges = False,
-    option: common.Options = None,
+    option: common.Keywords = None,
     device: common.Device = "auto",
     as_json: common.Json = False,
 ) -> None:

@@ -15,8 +15,8 @@ from qgraph.display import printable, spreadsheet_cell
 from qgraph.errors import QGraphError
 
 ModelFolder = Annotated[Path | None, Option("--model", help="A folder that 'qgraph train' wrote.")]
-Method = Annotated[str, Option(help="propagate, var2vec, cqd-beam, cqd-co or exact.")]
-Options = Annotated[
+MethodName = Annotated[str, Option(help="propagate, var2vec, cqd-beam, cqd-co or exact.")]
+Keywords = Annotated[
     list[str] | None,
     Option("--option", "-o", metavar="KEY=VALUE", help="An option of the method, such as k=32."),
 ]

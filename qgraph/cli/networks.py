@@ -53,9 +53,8 @@ def train_network(
 
     _look_here(network)
     benchmark = common.open_benchmark(data)
-    start = common.given(
-        model=model, options=common.parse_options(option), device=device, seed=seed
-    )
+    options = common.parse_options(option)
+    start = common.given(model=model, options=options, device=device, seed=seed)
     queries = common.given(patterns=patterns, limit=limit, valid_limit=valid_limit)
     steps = common.given(batch_size=batch_size, learning_rate=learning_rate, negatives=negatives)
     settings = start | queries | steps | common.given(epochs=epochs, minutes=minutes)

@@ -16,11 +16,11 @@ from qgraph.errors import QGraphError
 log = logging.getLogger(__name__)
 Folder = Annotated[Path, Argument(help="A folder that 'qgraph train' wrote.")]
 Out = Annotated[Path | None, Option(help="Write the new model here. [default: replace MODEL]")]
-type Change = Callable[[qgraph.Model], qgraph.Model]
+type Revision = Callable[[qgraph.Model], qgraph.Model]
 
 
 def _rewrite(
-    folder: Path, out: Path | None, overwrite: bool, device: str, change: Change
+    folder: Path, out: Path | None, overwrite: bool, device: str, change: Revision
 ) -> qgraph.Model:
     """Load, change and save under one lock, so that two commands at once lose neither's work."""
     from qgraph.io import storage

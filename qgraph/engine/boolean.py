@@ -78,9 +78,6 @@ class Boolean(Executor[Sets]):
     def join(self, values: Sequence[Sets]) -> Sets:
         return Sets.join(values)
 
-    def split(self, value: Sets, sizes: list[int]) -> Sequence[Sets]:
-        return value.split(sizes)
-
     def apply(self, kind: StepKind, families: list[Family], operands: list[Sets]) -> Sets:
         count = total(families)
         if kind == StepKind.NOT:

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -21,7 +21,7 @@ _OPERATORS = StepKind.AND, StepKind.OR, StepKind.NOT
 _WORTH_A_CALL = 2**16  # So many scores take longer to copy than a call takes to make.
 
 
-class Executor[V](ABC):
+class Executor[V: Any](ABC):
     """Runs plans over values of type ``V``, each of which holds one row for each query."""
 
     @abstractmethod
@@ -30,11 +30,7 @@ class Executor[V](ABC):
 
     @abstractmethod
     def join(self, values: Sequence[V]) -> V:
-        """Lay rows end to end."""
-
-    @abstractmethod
-    def split(self, value: V, sizes: list[int]) -> Sequence[V]:
-        """Undo :meth:`join`."""
+        """Lay rows end to end, which a value's ``split`` undoes."""
 
     def alone(self, family: Family) -> bool:
         """Whether a family's step has to be a call of its own, or is cheaper as one."""
@@ -65,7 +61,7 @@ class Executor[V](ABC):
             value = self.apply(kind, group, operands)
             if places == roots and trace is None:
                 return value
-            pieces = self.split(value, [f.size for f in group]) if group[1:] else [value]
+            pieces = value.split([f.size for f in group]) if group[1:] else [value]
             values.update(zip(places, pieces, strict=True))
             if trace is not None:
                 trace.update(zip((family.step for family in group), pieces, strict=True))
@@ -154,6 +150,3 @@ class Fuzzy(Executor[Tensor]):
         if self.keep or len(values) == 1:
             return concatenate(values)
         return torch.cat(list(values), out=self.scratch.take(sum(v.shape[0] for v in values)))
-
-    def split(self, value: Tensor, sizes: list[int]) -> Sequence[Tensor]:
-        return value.split(sizes)

@@ -1,8 +1,9 @@
 """Walking back through a plan's values to find the bindings behind an answer's score."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
+from itertools import chain
 from typing import Any, NamedTuple
 
 import torch
@@ -47,6 +48,10 @@ def leaves(proof: Proof, through_not: bool = True) -> Iterator[Proof]:
             yield from leaves(part, through_not)
 
 
+def by_score(proofs: Iterable[Proof]) -> list[Proof]:
+    return sorted(proofs, key=lambda proof: -proof.score)
+
+
 def bindings(proof: Proof, through_not: bool = True) -> dict[int, int]:
     """The entity at each node that the proof's edges touch."""
     return {n: e for leaf in leaves(proof, through_not) for n, e in leaf.bound.items()}
@@ -87,7 +92,7 @@ class Prover:
             row = (child.dense().float() if isinstance(child, Sets) else child)[0]
             strongest = row.topk(min(self.count, len(row))).indices.tolist()
             best = self.prove(strongest, step.children[0])
-            return dict.fromkeys(values, self._best([p for found in best.values() for p in found]))
+            return dict.fromkeys(values, by_score(chain(*best.values()))[: self.count])
         if step.kind == StepKind.PROJECT:
             return self._project(step, list(values))
         if step.kind == StepKind.CUT:
@@ -99,9 +104,6 @@ class Prover:
             result = both if step.kind == StepKind.AND else result | other | both
         return result
 
-    def _best(self, proofs: list[Proof]) -> list[Proof]:
-        return sorted(proofs, key=lambda proof: -proof.score)[: self.count]
-
     def _combine(self, kind: StepKind, pairs: list[tuple[int, Proof, Proof]]) -> Proofs:
         """The best AND or OR of two proofs, for each entity."""
         operator: Binary = self.logic.conjoin if kind == StepKind.AND else self.logic.disjoin
@@ -111,7 +113,7 @@ class Prover:
             check_deadline()
             parts = tuple(q for p in proofs for q in (p.parts if p.kind == kind else (p,)))
             found[entity].append(Proof(kind, score, parts))
-        return {entity: self._best(proofs) for entity, proofs in found.items()}
+        return {entity: by_score(proofs)[: self.count] for entity, proofs in found.items()}
 
     def ways(self, step: Step, entities: list[int]) -> list[tuple[int, int, float]]:
         """A projection's best edges to ``entities``: (place among them, source, score)."""

@@ -6,7 +6,7 @@ the answer its score. Nothing is written back, so no question depends on an earl
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import reduce
 from itertools import islice
 
@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from qgraph.engine.plan import StepKind
-from qgraph.engine.proofs import Proof, Proofs, leaves
+from qgraph.engine.proofs import Proof, Proofs, by_score, leaves
 from qgraph.engine.refinement import Refinement
 from qgraph.kg.inverses import inverted_if
 from qgraph.limits import check_deadline
@@ -55,7 +55,7 @@ class Reconciliation:
             first = self.decided.get(entity, [])
             most, seen = first[0].score if first else 1, list(map(_atoms, first))
             more = [p for p in further.get(entity, ()) if p.score <= most and _atoms(p) not in seen]
-            if proofs := [proof for proof in _by_score(first + more) if proof.score > 0]:
+            if proofs := [proof for proof in by_score(first + more) if proof.score > 0]:
                 found[entity] = proofs[:count]
         return found
 
@@ -80,7 +80,7 @@ class Reconciliation:
             scores = self.shown(self.run.family.ids.new_tensor(new), in_rows)
             self.edges.update(zip(new, scores.tolist(), strict=True))
         restated = iter(self._rescored(every))
-        return {e: _by_score(islice(restated, len(some))) for e, some in proofs.items() if some}
+        return {e: by_score(islice(restated, len(some))) for e, some in proofs.items() if some}
 
     def _edge(self, leaf: Proof) -> _Edge:
         """The edge of an atom, in the direction in which the search followed it."""
@@ -116,10 +116,6 @@ class Reconciliation:
             return self.logic.negate(operands[:, 0])
         operator = self.logic.conjoin if kind == StepKind.AND else self.logic.disjoin
         return reduce(operator, operands.unbind(1))
-
-
-def _by_score(proofs: Iterable[Proof]) -> list[Proof]:
-    return sorted(proofs, key=lambda proof: -proof.score)
 
 
 def _atoms(proof: Proof) -> list[tuple]:

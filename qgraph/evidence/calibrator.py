@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from importlib.metadata import entry_points
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -17,7 +17,7 @@ from qgraph.evidence.paths import Paths
 from qgraph.evidence.popularity import Popularity
 from qgraph.evidence.roles import Roles
 from qgraph.evidence.source import SOURCES, DenseSource, Given, Pairs, Source
-from qgraph.evidence.terms import Gain, Slope, Term
+from qgraph.evidence.terms import Gain, Mlp, Slope
 from qgraph.kg.inverses import inverse_of, is_inverse, uninverted
 
 COUNTED: tuple[type[Source], ...] = Roles, Popularity, Exclusions, Links, Paths
@@ -38,26 +38,38 @@ def source_named(name: str) -> type[Source]:
     return SOURCES[name]
 
 
-class Tails(Protocol):
-    """The term and the context of each row's tails, wherever those are kept."""
-
-    def add_to(self, logits: Tensor) -> None:
-        """Add the terms to ``logits`` ``[n, m]``."""
-
-    def at(self, row: Tensor, position: Tensor) -> Tensor:
-        """``[2, edges]`` at some ``position`` ``[edges]`` of the flattened rows."""
-
-
 class Listed(NamedTuple):
-    """:class:`Tails` for rows of one tail each: ``values`` is ``[2, n]``."""
+    """The term and the context ``[2, n]`` of the tails, in rows of one tail each."""
 
     values: Tensor
 
     def add_to(self, logits: Tensor) -> None:
+        """Add the terms to ``logits`` ``[n, m]``."""
         logits.add_(self.values[0, :, None])
 
     def at(self, row: Tensor, position: Tensor) -> Tensor:
+        """``[2, edges]`` at some ``position`` ``[edges]`` of the flattened rows."""
         return self.values.index_select(1, position)
+
+
+class CachedTails(NamedTuple):
+    """The same for whole rows, each at its ``slot`` in ``table`` ``[slots, 2, entities]``."""
+
+    table: Tensor
+    slot: Tensor
+
+    def add_to(self, logits: Tensor) -> None:
+        slots, counts = self.slot.unique_consecutive(return_counts=True)
+        for slot, run in zip(slots.tolist(), logits.split(counts.tolist()), strict=True):
+            run.add_(self.table[slot, 0])
+
+    def at(self, row: Tensor, position: Tensor) -> Tensor:
+        width = self.table.shape[2]
+        first = (2 * self.slot.index_select(0, row) - row).mul_(width).add_(position)
+        return self.table.take(torch.stack([first, first + width]))
+
+
+type Tails = Listed | CachedTails
 
 
 class Calibrator(nn.Module):
@@ -87,10 +99,10 @@ class Calibrator(nn.Module):
         self.sources = nn.ModuleDict({source.name: source for source in ordered})
         self.register_buffer("predicts", torch.ones(num_relations, dtype=torch.bool))
         row_features = self.scores.row_features if self.scores else ()
-        self.tail_term = Term(len(self.entity_columns), 2, *sizes)
+        self.tail_term = Mlp(len(self.entity_columns), 2, *sizes)
         self.row_term = None
         if row_features:
-            self.row_term = Term(len(row_features) + len(self.entity_columns), 2, *sizes)
+            self.row_term = Mlp(len(row_features) + len(self.entity_columns), 2, *sizes)
         self.shared = nn.Parameter(torch.zeros(2))  # It holds the log of the slope, and a shift.
         self.relations = nn.Parameter(torch.zeros(num_relations, 2))
         self.unseen = nn.Parameter(torch.zeros(()))
@@ -102,7 +114,7 @@ class Calibrator(nn.Module):
             elif source.learned and source.rising and inputs:
                 self.pair_terms[source.name] = Gain(inputs, _CONTEXT, num_relations, hidden[1])
             elif source.learned and inputs:
-                self.pair_terms[source.name] = Term(inputs, 1, *sizes)
+                self.pair_terms[source.name] = Mlp(inputs, 1, *sizes)
         self.requires_grad_(False)
 
     @classmethod
@@ -126,7 +138,7 @@ class Calibrator(nn.Module):
         if self.scores and self.row_term:
             found["row_term.first"] = [*self.scores.row_features, *self.entity_columns]
         for source in self:
-            if isinstance(term := getattr(self.pair_terms, source.name, None), Term):
+            if isinstance(term := getattr(self.pair_terms, source.name, None), Mlp):
                 matrix = "rising" if isinstance(term, Gain) else "first"
                 found[f"pair_terms.{source.name}.{matrix}"] = list(source.pair_features)
         return found

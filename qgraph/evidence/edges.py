@@ -3,13 +3,12 @@
 import math
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from qgraph.cache import RowCache
-from qgraph.evidence.calibrator import Calibrator, Listed
+from qgraph.evidence.calibrator import CachedTails, Calibrator, Listed
 from qgraph.evidence.facts import Hidden
 from qgraph.evidence.source import Given
 from qgraph.kg.index import with_inverses
@@ -66,37 +65,18 @@ def _tail_terms(calibrator: Calibrator, given: Given, relations: Tensor, out: Te
 
     Where the sources allow it, entities with no such edge are computed once for each profile.
     """
-    index, sources = given.facts.index, [s for s in calibrator if s.entity_features]
+    index = given.facts.index
+    members = profile = torch.arange(index.num_entities, device=index.device)
+    if all(source.by_profile for source in calibrator if source.entity_features):
+        members, profile = given.facts.profiles
     for relation, one, row in zip(relations.tolist(), relations[:, None], out, strict=True):
         check_deadline()
-        if not all(source.by_profile for source in sources):
-            features = torch.cat([s.all_entities(given, inverse_of(relation)).T for s in sources]).T
-            row.copy_(_terms(calibrator, features.split(_PIECE), one).view(-1))
-            continue
-        members, profile = given.facts.profiles
         own, _ = index.heads_of(inverse_of(relation))
         parts = torch.cat([members, own]).split(_PIECE)
         pieces = (calibrator.entities(given, x, inverse_of(one).expand(len(x))) for x in parts)
         for found, terms in zip(_terms(calibrator, pieces, one), row.view(2, -1), strict=True):
             torch.index_select(found, 0, profile, out=terms)
             terms.index_copy_(0, own, found[len(members) :])
-
-
-class _CachedTails(NamedTuple):
-    """``table`` is ``[slots, 2, entities]``, and ``slot`` ``[n]`` each row's place in it."""
-
-    table: Tensor
-    slot: Tensor
-
-    def add_to(self, logits: Tensor) -> None:
-        slots, counts = self.slot.unique_consecutive(return_counts=True)
-        for slot, run in zip(slots.tolist(), logits.split(counts.tolist()), strict=True):
-            run.add_(self.table[slot, 0])
-
-    def at(self, row: Tensor, position: Tensor) -> Tensor:
-        width = self.table.shape[2]
-        first = (2 * self.slot.index_select(0, row) - row).mul_(width).add_(position)
-        return self.table.take(torch.stack([first, first + width]))
 
 
 class LearnedEdges:
@@ -138,7 +118,7 @@ class LearnedEdges:
             pairs = calibrator.pairs(given.rows(rows), heads[rows], relations[rows])
             check_deadline()
             with self.tails.fetch(relations[rows]) as (table, slot):
-                tails = _CachedTails(table.unflatten(1, (2, -1)), slot)
+                tails = CachedTails(table.unflatten(1, (2, -1)), slot)
                 logits = calibrator(out[rows], relations[rows], head[:, rows], tails, pairs)
             calibrator.add_dense(given.rows(rows), heads[rows], relations[rows], logits)
             self._level_off(logits)

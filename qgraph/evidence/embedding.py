@@ -64,7 +64,7 @@ class Softmax(Scores):
             count.log1p(),
             count == 0,
             count == 1,
-            given.facts.log_degree[heads],
+            index.degree[heads].float().log1p() / 2 - 1,
             ((mass - math.log(index.num_entities)) / 4).clamp_(-5, 5),
             peak / 3 + 1,
             odds.log1p() / 2,
@@ -161,9 +161,6 @@ class ProbedEmbedding(Embedding):
         distinct, counts = relations.unique_consecutive(return_counts=True)
         runs = zip(distinct.tolist(), entities.split(counts.tolist()), strict=True)
         return torch.cat([self._features(predictor, predictor.entities[run], r) for r, run in runs])
-
-    def all_entities(self, given: Given, relation: int) -> Tensor:
-        return self._features(_tables(given), _tables(given).entities, relation)
 
 
 def _spread_edges(index: FactIndex) -> tuple[Tensor, Tensor]:

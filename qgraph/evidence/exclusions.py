@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ from qgraph.evidence.links import list_links
 from qgraph.evidence.source import Fact, Given, Pairs, RelationSource, Source
 from qgraph.kg.index import with_inverses
 from qgraph.kg.inverses import inverse_of
-from qgraph.tensors import Table, add_tables, look_up, merge_tables
+from qgraph.tensors import Sparse, add_tables, look_up, merge_tables
 
 CASES, EXCEPTIONS, EXPECTED = range(3)
 _LEAST_EXPECTED = 8  # Chance would leave none of so many once in 3,000 times.
@@ -91,17 +91,17 @@ class Exclusions(RelationSource):
         return cls._of(_holding(heads), _holding(pairs), width)
 
     @classmethod
-    def _of(cls, heads: Table, pairs: Table, width: int) -> Exclusions:
+    def _of(cls, heads: Sparse, pairs: Sparse, width: int) -> Exclusions:
         tables = dict(zip(("head_keys", "head_counts"), heads, strict=True))
         tables |= dict(zip(("pair_keys", "pair_counts"), pairs, strict=True))
         return cls(**tables, width=heads[0].new_tensor(width))
 
     @property
-    def heads(self) -> Table:
+    def heads(self) -> Sparse:
         return self.head_keys, self.head_counts
 
     @property
-    def links(self) -> Table:
+    def links(self) -> Sparse:
         return self.pair_keys, self.pair_counts
 
     def transferred(self, given: Given, share: Tensor) -> Source:
@@ -132,7 +132,8 @@ class Exclusions(RelationSource):
         found[rule >= 0, 0] = self._strengths[0][rule[rule >= 0]]
         return given.tensor(found)
 
-    def _pairs(self, given: Given, heads: Tensor, relations: Tensor, tails: Tensor | None) -> Pairs:
+    def pairs(self, given: Given, heads: Tensor, relations: Tensor, tails: Any = None) -> Pairs:
+        """With ``tails`` ``[n]``, each row has that tail alone."""
         rules = self.on_host["pair_keys"], self._strengths[1]
         found = list_links(given, rules, heads, relations, tails, ruled_only=True)
         row = found.row[found.group]
@@ -142,11 +143,8 @@ class Exclusions(RelationSource):
     def term(self, features: Tensor) -> Tensor:
         return -UNIT * features[:, 0]
 
-    def pairs(self, given: Given, heads: Tensor, relations: Tensor) -> Pairs:
-        return self._pairs(given, heads, relations, None)
-
     def listed(self, given: Given, edges: Tensor) -> Pairs:
-        return self._pairs(given, *edges.T)
+        return self.pairs(given, *edges.T)
 
     def conflicts(self, given: Given, edges: Tensor) -> list[Conflict | None]:
         """For each of ``edges`` ``[n, 3]``, the surest conflict with a recorded fact, if any."""
@@ -184,7 +182,7 @@ def _confidence(counts: ndarray) -> ndarray:
     return (counts[..., CASES] - counts[..., EXCEPTIONS]) / (counts[..., CASES] + 2)
 
 
-def _candidates(expected: Table) -> Table:
+def _candidates(expected: Sparse) -> Sparse:
     """A table of counts of which only the ``expected`` ones are known."""
     keys, values = expected
     counts = values.new_zeros(len(keys), 3)
@@ -192,7 +190,7 @@ def _candidates(expected: Table) -> Table:
     return keys, counts
 
 
-def _holding(table: Table) -> Table:
+def _holding(table: Sparse) -> Sparse:
     keys, counts = table
     holds = counts[:, EXCEPTIONS] <= _TOLERATED * counts[:, EXPECTED]
     return keys[holds], counts[holds]
@@ -244,7 +242,7 @@ def _find_strongest(
         found[row] = best
 
 
-def expected_heads(facts: Facts, least: float) -> Table:
+def expected_heads(facts: Facts, least: float) -> Sparse:
     """How many entities would be heads of both relations, where that is at ``least`` so many.
 
     Keys are ``relation * relations + other``. Where the two are the same, the value is how many
@@ -261,7 +259,7 @@ def expected_heads(facts: Facts, least: float) -> Table:
     return _joined(found, index.device)
 
 
-def expected_pairs(facts: Facts, least: float) -> Table:
+def expected_pairs(facts: Facts, least: float) -> Sparse:
     """How many pairs both relations would link, where that is at ``least`` so many.
 
     Keys are ``other * relations + relation``, and the pairs are those of ``other``.
@@ -282,7 +280,7 @@ def expected_pairs(facts: Facts, least: float) -> Table:
     return _joined(found, index.device)
 
 
-def _rows(table: Table, width: int, least: float) -> tuple[ndarray, ndarray, ndarray]:
+def _rows(table: Sparse, width: int, least: float) -> tuple[ndarray, ndarray, ndarray]:
     """Where each row of a square ``table`` starts, and its columns and counts of ``least`` up."""
     keys, counts = (host(x[table[1] >= least]) for x in table)
     return np.searchsorted(keys, np.arange(width + 1) * width), keys % width, counts.astype(float)
@@ -293,7 +291,7 @@ def _entries(first: int, row: ndarray, least: float) -> tuple[ndarray, ndarray]:
     return first + columns, row[columns]
 
 
-def _joined(rows: list[tuple[ndarray, ndarray]], device: torch.device) -> Table:
+def _joined(rows: list[tuple[ndarray, ndarray]], device: torch.device) -> Sparse:
     keys = np.concatenate([np.empty(0, np.int64), *(keys for keys, _ in rows)])
     values = np.concatenate([np.empty(0), *(values for _, values in rows)])
     return torch.from_numpy(keys).to(device), torch.from_numpy(values).float().to(device)

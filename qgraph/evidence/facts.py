@@ -64,11 +64,6 @@ class Facts:
         return cls(graph.index(through).to(device), through != "train" or not len(graph.valid))
 
     @cached_property
-    def log_degree(self) -> Tensor:
-        """``[entities]``, as a feature that lies around 0."""
-        return self.index.degree.float().log1p() / 2 - 1
-
-    @cached_property
     def adjacency(self) -> Adjacency:
         return Adjacency.of(self.index)
 

@@ -1,6 +1,6 @@
 """Edges that already link a head to a tail: the rules of one step."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -10,7 +10,7 @@ from torch import Tensor
 from qgraph.compiled import host, kernel
 from qgraph.evidence.adjacency import Adjacency, count_hidden, locate
 from qgraph.evidence.source import Clue, Given, Pairs, Reasons, RelationSource, Source
-from qgraph.evidence.terms import Term
+from qgraph.evidence.terms import Mlp
 from qgraph.kg.inverses import is_inverse
 from qgraph.tensors import add_tables, find, merge_tables
 
@@ -61,7 +61,7 @@ class Links(RelationSource):
     def linked(self) -> bool:
         return bool(self._buffers)
 
-    def start(self, term: Term) -> None:
+    def start(self, term: Mlp) -> None:
         """A link speaks for an edge from a confidence of a half on, by up to 9."""
         term.first.data[0] = 0
         term.first.data[0, self.pair_features.index("confidence")] = 6
@@ -106,7 +106,8 @@ class Links(RelationSource):
         rules = self.on_host["keys"], self.on_host["confidence"]
         return list_links(given, rules, heads, relations, tails, merged)
 
-    def _pairs(self, given: Given, heads: Tensor, relations: Tensor, tails: Tensor | None) -> Pairs:
+    def pairs(self, given: Given, heads: Tensor, relations: Tensor, tails: Any = None) -> Pairs:
+        """With ``tails`` ``[n]``, each row has that tail alone."""
         found = self._links(given, heads, relations, tails, not hasattr(self, "additive"))
         loops = np.arange(len(heads)) if tails is None else np.flatnonzero(host(tails == heads))
         row, links = np.concatenate([found.row, loops]), len(found.row)
@@ -119,11 +120,8 @@ class Links(RelationSource):
             position += np.concatenate([found.tail, host(heads)])
         return Pairs(*map(given.tensor, (row, features, position, group)))
 
-    def pairs(self, given: Given, heads: Tensor, relations: Tensor) -> Pairs:
-        return self._pairs(given, heads, relations, None)
-
     def listed(self, given: Given, edges: Tensor) -> Pairs:
-        return self._pairs(given, edges[:, 0], edges[:, 1], edges[:, 2])
+        return self.pairs(given, edges[:, 0], edges[:, 1], edges[:, 2])
 
     def reasons(self, given: Given, edges: Tensor) -> Reasons:
         heads, _, tails = host(edges.T)

@@ -10,7 +10,7 @@ from qgraph.errors import ModelError
 from qgraph.evidence.adjacency import Adjacency, count_hidden
 from qgraph.evidence.facts import Facts
 from qgraph.evidence.source import Given, RelationSource, Source, renewed
-from qgraph.tensors import Table, add_tables, merge_tables
+from qgraph.tensors import Sparse, add_tables, merge_tables
 
 _TABLES = "keys", "counts", "heads", "share"
 MEAN_FIT, BEST_FIT, EDGES, NO_EDGE, DEGREE, ROLES, WRONG_KIND = range(7)
@@ -59,7 +59,7 @@ class Roles(RelationSource):
         return Roles(keys=keys, counts=counts, heads=heads, share=heads / entities)
 
     @property
-    def table(self) -> Table:
+    def table(self) -> Sparse:
         return self.keys, self.counts
 
     def entities(self, given: Given, entities: Tensor, relations: Tensor) -> Tensor:

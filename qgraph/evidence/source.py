@@ -205,12 +205,6 @@ class Source(nn.Module):
         """``[n, entity_features]`` of ``entities`` as heads of ``relations``, both ``[n]``."""
         raise NotImplementedError
 
-    def all_entities(self, given: Given, relation: int) -> Tensor:
-        """The same for every entity as a head of one relation."""
-        index = given.facts.index
-        entities = torch.arange(index.num_entities, device=index.device)
-        return self.entities(given, entities, torch.full_like(entities, relation))
-
     def pairs(self, given: Given, heads: Tensor, relations: Tensor) -> Pairs:
         """The edges from ``heads`` by ``relations``, both ``[n]``, that it knows something of."""
         raise NotImplementedError

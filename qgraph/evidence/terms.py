@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 
-class Term(nn.Module):
+class Mlp(nn.Module):
     """One hidden layer."""
 
     def __init__(self, inputs: int, outputs: int, num_relations: int, hidden: int) -> None:
@@ -24,7 +24,7 @@ class Term(nn.Module):
         return self.last @ self.hidden(features, relations).relu_().T
 
 
-class Gain(Term):
+class Gain(Mlp):
     """A term that is 0 where its features are, and never falls as one of them grows.
 
     So a rule can only raise a score. How much it does depends on a ``context``.

@@ -60,8 +60,8 @@ class Joiner:
         rows = tables.table({}, 1) if rows is None else rows
         for step in plan:
             check_deadline()
-            most = max(length(rows), self.limit if self.predicted else 0)
-            rows = watched(most, self.step, step, rows)
+            made = min(self.limit, length(rows) * self.terms.num_entities**2) * bool(self.predicted)
+            rows = watched(max(length(rows), made), self.step, step, rows)
         return rows
 
     def step(self, step: JoinStep, rows: Table) -> Table:

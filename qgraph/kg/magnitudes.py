@@ -120,7 +120,7 @@ def to_single(values: Any) -> Any:
         return np.float32(values)
 
 
-class Reading(NamedTuple):
+class Parsed(NamedTuple):
     """The value of one term. Its first four fields are those of a :class:`Magnitude`.
 
     Attributes:
@@ -168,18 +168,18 @@ _ANY_NUMBER, _YEAR = map(re.compile, (NUMBER, r"(-?[0-9]{4,9})" + _ZONE))
 _ZONED = re.compile(r"(Z|:[0-9]{2})$")
 
 
-def _number(text: str, precision: Precision) -> Reading:
+def _number(text: str, precision: Precision) -> Parsed:
     key = float(text)
     if key != key:
-        return Reading(ValueSpace.NAN)
+        return Parsed(ValueSpace.NAN)
     if precision == Precision.FLOAT:
         key = float(to_single(key))
     long = precision == Precision.EXACT and len(text) > _SURE_DIGITS and text != repr(key)
     digits = Decimal(text) if long and Decimal(text) != Decimal(repr(key)) else None
-    return Reading(ValueSpace.NUMBER, key, 0, precision, digits)
+    return Parsed(ValueSpace.NUMBER, key, 0, precision, digits)
 
 
-def _time(text: str) -> Reading | None:
+def _time(text: str) -> Parsed | None:
     """Seconds in UTC, which is also the zone of a time that has none."""
     if not (found := _TIME.fullmatch(text)):
         return None
@@ -192,18 +192,18 @@ def _time(text: str) -> Reading | None:
     zone = abs(part["zone"]) * 60 + part["zone_minutes"]
     minutes = part["h"] * 60 + part["m"] + (zone if (found["zone"] or "")[:1] == "-" else -zone)
     family = ValueSpace.MOMENT if found["h"] else ValueSpace.DATE
-    return Reading(family, days * 86_400 + minutes * 60 + part["s"], part["part"])
+    return Parsed(family, days * 86_400 + minutes * 60 + part["s"], part["part"])
 
 
-def _day(text: str, family: ValueSpace) -> Reading | None:
+def _day(text: str, family: ValueSpace) -> Parsed | None:
     """The start of an ``xsd:date``, as a member of ``family``."""
     if not (found := _time(text)) or found.family != ValueSpace.DATE:
         return None
     precision = Precision.EXACT if _ZONED.search(text) else Precision.ZONELESS
-    return Reading(family, found.key, 0, precision)
+    return Parsed(family, found.key, 0, precision)
 
 
-def read_name(text: str) -> Reading | None:
+def read_name(text: str) -> Parsed | None:
     """The value of text that reads as a number or as an ISO date, with or without a time.
 
     >>> read_name("1e3")[1], read_name("2001-09-30") < read_name("2001-10-01"), read_name("Up")
@@ -214,7 +214,7 @@ def read_name(text: str) -> Reading | None:
     return (found := _time(text)) and found._replace(family=ValueSpace.DATE)
 
 
-def read_literal(text: str, datatype: str, strict: bool) -> Reading:
+def read_literal(text: str, datatype: str, strict: bool) -> Parsed:
     """By its datatype. Unless ``strict``, a number or a date is one whatever its datatype.
 
     The key of text is left at 0, since it is a rank among other texts.
@@ -223,7 +223,7 @@ def read_literal(text: str, datatype: str, strict: bool) -> Reading:
         rounded = found.family == ValueSpace.NUMBER and datatype in _PRECISIONS
         return _number(text, Precision.DOUBLE) if rounded else found
     if datatype in (STRING, LANGUAGE_STRING):
-        return Reading(ValueSpace.TEXT)
+        return Parsed(ValueSpace.TEXT)
     if datatype in _NUMERALS and _NUMERALS[datatype].fullmatch(text):
         return _number(text, _PRECISIONS.get(datatype, Precision.EXACT))
     if datatype in _MOMENTS and (found := _time(text)) and found.family == ValueSpace.MOMENT:
@@ -235,5 +235,5 @@ def read_literal(text: str, datatype: str, strict: bool) -> Reading:
         if found := _day(new_year, ValueSpace.YEAR) if strict else read_name(year[1]):
             return found
     if datatype == XSD + "boolean" and text in _TRUTHS:
-        return Reading(ValueSpace.BOOLEAN, _TRUTHS[text])
-    return Reading(ValueSpace.OPAQUE)
+        return Parsed(ValueSpace.BOOLEAN, _TRUTHS[text])
+    return Parsed(ValueSpace.OPAQUE)

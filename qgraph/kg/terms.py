@@ -16,7 +16,7 @@ from qgraph.kg.edges import EdgeLookup
 from qgraph.kg.graph import KnowledgeGraph
 from qgraph.kg.index import FactIndex
 from qgraph.kg.iris import ABSOLUTE, local_name
-from qgraph.kg.magnitudes import Magnitude, Reading, ValueSpace, read_name, to_single
+from qgraph.kg.magnitudes import Magnitude, Parsed, ValueSpace, read_name, to_single
 from qgraph.kg.values import EMBEDDED, INTEGER, KIND, RDF, RDFS_LABEL, Literal, Values, best_labels
 from qgraph.kg.vocabulary import Names
 
@@ -236,15 +236,15 @@ class _Scale:
         readings |= {term: self.read(*key) for key, term in terms.literals.items()}
         self.long = self.enter(self.table, readings)
 
-    def read(self, text: str, datatype: str, language: str) -> Reading:
+    def read(self, text: str, datatype: str, language: str) -> Parsed:
         found = magnitudes.read_literal(text, datatype, self.strict)
         if found.family != ValueSpace.TEXT:
             return found
         tagged = ValueSpace.TAGGED + _rank(self.languages, language)
         family = tagged if language and self.strict else ValueSpace.TEXT
-        return Reading(family, _rank(self.texts, text))
+        return Parsed(family, _rank(self.texts, text))
 
-    def enter(self, table: np.ndarray, readings: dict[int, Reading]) -> _LongNumbers:
+    def enter(self, table: np.ndarray, readings: dict[int, Parsed]) -> _LongNumbers:
         """Write the ``readings`` of some terms to ``table``, and give the long numbers by key.
 
         Those of the graph's long numbers that share a key with one are ranked again among them.
@@ -294,7 +294,7 @@ class Universe:
     @cached_property
     def _table(self) -> tuple[np.ndarray, np.ndarray]:
         """The scale with the query's literals, and a last row for what has no place in it."""
-        scale, readings = self.terms.scale(self.strict), dict[int, Reading]()
+        scale, readings = self.terms.scale(self.strict), dict[int, Parsed]()
         texts, languages = (sorted(key[field] for key in self.own) for field in (0, 2))
         for (text, datatype, language), term in self.own.items():
             found = scale.read(text, datatype, language)

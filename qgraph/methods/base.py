@@ -10,7 +10,7 @@ from torch import Tensor
 
 from qgraph.engine.executor import Fuzzy
 from qgraph.engine.family import Family, blocks, concatenate
-from qgraph.engine.plan import Step
+from qgraph.engine.plan import Step, plan
 from qgraph.engine.proofs import Proofs, Prover
 from qgraph.engine.reconciliation import Reconciliation
 from qgraph.evidence.exclusions import Conflict
@@ -80,12 +80,12 @@ class Method(ABC):
     def settings(self) -> dict[str, Any]:
         return {f.name: getattr(self, f.name) for f in fields(self) if f.name != "block"}
 
-    @abstractmethod
     def plan(self, shape: Shape, ranking: bool = False) -> Step:
         """The steps for a shape, or a ``QueryError`` if the method cannot honour it.
 
         With ``ranking``, the steps need only put the entities in the same order.
         """
+        return plan(shape)
 
     @abstractmethod
     def evaluate(self, families: list[Family]) -> Tensor:

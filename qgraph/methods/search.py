@@ -38,9 +38,6 @@ class Exact(Method):
 
     name = "exact"
 
-    def plan(self, shape: Shape, ranking: bool = False) -> Step:
-        return plan(shape)
-
     def evaluate(self, families: list[Family]) -> Tensor:
         return torch.cat([sets.dense() for sets in Boolean(self.index).stream(families)]).float()
 
@@ -105,9 +102,6 @@ class Search(Method):
         if one_atom and self.weights.calibrator.symmetric:
             return None
         return BUDGETS.reconciled_answers + BUDGETS.spare_answers
-
-    def plan(self, shape: Shape, ranking: bool = False) -> Step:
-        return plan(shape)
 
     def order(self, families: list[Family]) -> Tensor:
         """By the relation that needs the most rows, so that the cache still holds them."""

@@ -141,7 +141,7 @@ def train(
         if not parameters:
             raise ModelError(f"{type(network).__name__} has no parameter to train")
         for split in ("valid", "test"):
-            callables.Network(network).check_unseen(benchmark.kg, split)
+            callables.Scoring(network).check_unseen(benchmark.kg, split)
         if out is not None:
             saving.describe(network, benchmark)
         queries = _training_queries(network, benchmark, patterns, limit, seed)

@@ -25,8 +25,9 @@ def _queues(shown: ShownEdges, relations: list[int], most: int) -> list[Tensor]:
     entities, those that suit it best first.
     """
     queues, width, roles = [], shown.index.num_entities, next(iter(shown.calibrator))
+    every = torch.arange(width, device=shown.index.device)
     for relation in relations:
-        columns = roles.all_entities(shown.given, relation).T
+        columns = roles.entities(shown.given, every, torch.full_like(every, relation)).T
         features = dict(zip(roles.entity_features, columns, strict=True))
         lacks = features["no edge"] > 0
         for members, merit in ((~lacks, features["edges"]), (lacks, features["mean fit"])):

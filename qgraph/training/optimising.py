@@ -10,7 +10,7 @@ from torch.optim.adam import adam  # The class Adam would spend a second on impo
 
 from qgraph.distributed import ALONE, Shard
 from qgraph.evidence.calibrator import Calibrator
-from qgraph.evidence.terms import Gain, Term
+from qgraph.evidence.terms import Gain, Mlp
 from qgraph.training.examples import Examples
 
 _BATCH_ROWS = 512
@@ -32,7 +32,7 @@ def initialise(calibrator: Calibrator) -> Calibrator:
     """
     generator = torch.Generator().manual_seed(0)
     for term in calibrator.modules():
-        if isinstance(term, Term):
+        if isinstance(term, Mlp):
             for parameter in (term.first, term.bias):
                 parameter.data.copy_(0.3 * torch.randn(parameter.shape, generator=generator))
         if isinstance(term, Gain):

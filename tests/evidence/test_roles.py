@@ -36,9 +36,6 @@ def test_features_follow_from_the_heads_of_each_role(seed, facts):
     for roles in (Roles(), Roles.fit(given)):
         listed = roles.entities(given, pairs % 25, pairs // 25)
         torch.testing.assert_close(listed[:, :6], expected.flatten(0, 1))
-        torch.testing.assert_close(
-            torch.cat([roles.all_entities(given, r) for r in range(36)]), listed
-        )
 
 
 def test_only_entities_of_another_kind_are_ruled_out():
@@ -46,7 +43,8 @@ def test_only_entities_of_another_kind_are_ruled_out():
     facts += [(f"city{i}", "lies_in", f"land{i % 2}") for i in range(21)]
     kg = KnowledgeGraph.load(facts)
     role = 2 * kg.vocabulary.relations.find("lives_in") + 1
-    wrong = Roles().all_entities(Given(None, Facts(kg.index())), role)[:, -1]
+    every = torch.arange(kg.vocabulary.num_entities)
+    wrong = Roles().entities(Given(None, Facts(kg.index())), every, every * 0 + role)[:, -1]
     found = {kg.vocabulary.entities.names[e] for e in wrong.nonzero()[:, 0]}
     # Nobody lives in city20 yet, and two lands are too few to tell.
     assert found == {f"person{i}" for i in range(40)}
