@@ -1,10 +1,11 @@
 """How soon each method and engine stops at its deadline, and how long it holds up another thread.
 
-    python benchmarks/threads.py FB15K_237_MODEL
+    python benchmarks/threads.py FB15K_237_MODEL [WORD IN A QUESTION'S NAME]...
 
 Every question here would take far longer than it is given.
 """
 
+import gc
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -74,7 +75,9 @@ def main(folder: str) -> None:
     for name in QUESTIONS:
         if sys.argv[2:] and not any(word in name for word in sys.argv[2:]):
             continue
-        qgraph.Model.load(folder).ask(PATH, explain=True)  # This loads the compiled loops.
+        qgraph.Model.load(folder).ask(PATH, explain=True)
+        overrun(qgraph.Model.load(folder), name, 1)  # Code is imported and loaded only once.
+        gc.collect()
         lates = [overrun(qgraph.Model.load(folder), name, t) for t in (0.05, 0.2, 0.5, 1, 2, 4)]
         worst = max(late for late in lates if late is not None)
         beside = waits(qgraph.Model.load(folder), name, 8)

@@ -5,7 +5,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
-from time import monotonic
+from time import monotonic, sleep
 from typing import Any
 
 from qgraph.errors import QueryError
@@ -14,6 +14,7 @@ TIMEOUT = 30.0
 """Seconds for one query, by default."""
 
 POLL_SECONDS = 0.05
+_YOUTH = 0.3  # After so many seconds, a question gives way to newer ones.
 _QUIET = 4.0  # Progress is shown after so many seconds.
 _ADVICE = "Tie a variable to an entity or a kind, or write 'at least n' with count(…)"
 
@@ -72,9 +73,11 @@ class Deadline:
 
     def __enter__(self) -> None:
         self.token = _DEADLINE.set(self)
+        _YOUNG.add(self)
 
     def __exit__(self, *_: object) -> None:
         _DEADLINE.reset(self.token)
+        _YOUNG.discard(self)
         self.seconds = 0  # Any work that was abandoned stops at its next check.
         if self.bar is not None:
             self.bar.close()
@@ -82,6 +85,10 @@ class Deadline:
     def check(self) -> None:
         if (elapsed := monotonic() - self.start) > self.seconds:
             raise Runaway(f"the query was stopped at its timeout of {self.seconds:g} seconds")
+        if elapsed > _YOUTH:
+            _YOUNG.discard(self)
+            if _YOUNG:  # They would wait 5 ms for Python's lock after each of their calls of torch.
+                sleep(0)
         if elapsed > _QUIET and self.seconds < 1e9:
             from qgraph.progress import progress_bar
 
@@ -91,6 +98,7 @@ class Deadline:
             self.bar.update(int(elapsed) - self.bar.n)
 
 
+_YOUNG = set[Deadline]()
 _DEADLINE = ContextVar[Deadline | None]("deadline", default=None)
 
 

@@ -63,7 +63,7 @@ def agree(seed, query, sparql):
     found = (row["x"] for row in store.query(PREFIX + sparql))
     expected = {term.value.removeprefix(SPACE) if term else "" for term in found}
     for method in ("exact", "propagate"):
-        answers = model.ask(query, method=method, top=None)
+        answers = model.ask(query, method=method, top=None, timeout=None)
         assert {a.id for a in answers if a.known} == expected, (seed, method, query)
         if method == "exact":
             assert {a.id for a in answers if a.score} == expected, (seed, query)
