@@ -14,7 +14,7 @@ TIMEOUT = 30.0
 """Seconds for one query, by default."""
 
 POLL_SECONDS = 0.05
-_YOUTH = 0.3  # After so many seconds, a question gives way to newer ones.
+_YOUTH = 1.0  # After so many seconds, a question gives way to newer ones.
 _QUIET = 4.0  # Progress is shown after so many seconds.
 _ADVICE = "Tie a variable to an entity or a kind, or write 'at least n' with count(…)"
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -48,14 +48,9 @@ class SetFindings(Findings):
     """Scores every entity for the ``graph`` of a query's core. The rest is as in ``Model.ask``."""
 
     def __init__(
-        self,
-        graph: Encoded,
-        filtered: Filtered,
-        method: Method,
-        top: int | None,
-        count: int,
-        new: bool,
+        self, filtered: Filtered, method: Method, top: int | None, count: int, new: bool
     ) -> None:
+        graph = cast(Encoded, filtered.graph)
         self.filtered, self.graph, self.method = filtered, graph, method
         self.resolved, self.notes = filtered.whole, []
         query, shape, index = self.resolved.query, graph.shape, method.index

@@ -18,6 +18,7 @@ from qgraph.limits import BUDGETS
 from qgraph.query import formula as fol
 from qgraph.query.formula import And, Atom, Closure, Compare, Exists, Formula, OneOf, Or, Var
 from qgraph.query.resolve import Resolved
+from qgraph.query.shape import Encoded
 
 
 class Filter(NamedTuple):
@@ -43,12 +44,14 @@ class Filtered(NamedTuple):
     """A ``whole`` query, and its ``core`` without some ``filters``.
 
     ``originals`` has the id of the part of the whole query that each copied part stands for.
+    The core has a ``graph`` if the engine over sets is to answer it.
     """
 
     whole: Resolved
     core: Resolved
     filters: list[Filter]
     originals: dict[int, int]
+    graph: Encoded | None = None
 
 
 def find_filters(resolved: Resolved) -> list[Filter]:

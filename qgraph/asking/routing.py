@@ -58,12 +58,11 @@ def ask(
     resolved, graph = read(query, terms)
     if top == "auto":
         top = 10 if resolved.query.limit is None else None
-    filtered, graph = _route(resolved, graph, method)
-    if graph and not filtered.filters and not terms.has_embedded_literals:
+    filtered = _route(resolved, graph, method)
+    if (graph := filtered.graph) and not filtered.filters and not terms.has_embedded_literals:
         resolved = replace(resolved, universe=Universe(terms.plain, False))
         filtered = filtered._replace(whole=resolved)
-    asked = filtered, method, top, count, new
-    found = SetFindings(graph, *asked) if graph else JoinFindings(*asked)
+    found = (SetFindings if graph else JoinFindings)(filtered, method, top, count, new)
     answers: Sequence[Answer] = listed(found, resolved)
     if count:
         answers = explained(answers, found, WitnessWriter(filtered, method))
@@ -76,10 +75,8 @@ def ask(
     return Answers(query, method.name, answers, found.num_known, notes, variables, found.plan)
 
 
-def _route(
-    resolved: Resolved, graph: Encoded | None, method: Method
-) -> tuple[Filtered, Encoded | None]:
-    """What the engine is to search for, and its graph if that engine is the one over sets."""
+def _route(resolved: Resolved, graph: Encoded | None, method: Method) -> Filtered:
+    """What to search for, and by which engine. A query that came as a ``graph`` keeps it."""
     can_join = isinstance(method, Exact | Propagate)  # They score recorded edges at 1.
     filters = find_filters(resolved) if isinstance(method, Propagate) else []
     filtered = without(resolved, filters)
@@ -89,14 +86,14 @@ def _route(
     if not core.form:
         graph = graph if graph and not filters else encode_scoped(core.query)
         if not can_join or not _needs_joins(graph, core):
-            return filtered, graph
+            return filtered._replace(graph=graph)
     if not can_join:
         raise QueryError(
             f"{method.name} cannot answer a query with {resolved.form}: use the method propagate, "
             "or exact for the known answers alone"
         )
     # Joins can start from a filter that excludes something, and so spend their budget on the rest.
-    return without(resolved, [one for one in filters if one.allowed.all()]), None
+    return without(resolved, [one for one in filters if one.allowed.all()])
 
 
 def _cuts(step: Step) -> Iterator[Step]:

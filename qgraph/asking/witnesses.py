@@ -221,5 +221,5 @@ def _meet(atom: Atom, notes: Notes, negated: bool) -> _Met:
 
 def _bare(formula: Formula) -> Formula:
     """Without a quantifier that the text syntax would supply."""
-    simple = isinstance(formula, Exists) and not any(isinstance(p, Not) for p in conjuncts(formula))
-    return formula.part if simple else formula  # type: ignore[union-attr]
+    negates = any(isinstance(part, Not) for part in conjuncts(formula))
+    return formula.part if isinstance(formula, Exists) and not negates else formula

@@ -1,6 +1,5 @@
 """Walking back through a plan's values to find the bindings behind an answer's score."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from itertools import chain
@@ -104,16 +103,18 @@ class Prover:
             result = both if step.kind == StepKind.AND else result | other | both
         return result
 
-    def _combine(self, kind: StepKind, pairs: list[tuple[int, Proof, Proof]]) -> Proofs:
-        """The best AND or OR of two proofs, for each entity."""
+    def _combine(self, kind: StepKind, pairs: list[Any]) -> Proofs:
+        """The best AND or OR for each entity, among ``pairs`` of (entity, proof, proof)."""
         operator: Binary = self.logic.conjoin if kind == StepKind.AND else self.logic.disjoin
-        scores = operator(*torch.tensor([(a.score, b.score) for _, a, b in pairs]).view(-1, 2).T)
-        found = defaultdict(list)
-        for (entity, *proofs), score in zip(pairs, scores.tolist(), strict=True):
+        both = operator(*(torch.tensor([pair[side].score for pair in pairs]) for side in (1, 2)))
+        found: Proofs = {entity: [] for entity, _, _ in pairs}
+        scores, order = (x.tolist() for x in both.sort(descending=True, stable=True))
+        for score, (entity, *proofs) in zip(scores, map(pairs.__getitem__, order), strict=True):
             check_deadline()
-            parts = tuple(q for p in proofs for q in (p.parts if p.kind == kind else (p,)))
-            found[entity].append(Proof(kind, score, parts))
-        return {entity: by_score(proofs)[: self.count] for entity, proofs in found.items()}
+            if len(found[entity]) < self.count:
+                parts = tuple(q for p in proofs for q in (p.parts if p.kind == kind else (p,)))
+                found[entity].append(Proof(kind, score, parts))
+        return found
 
     def ways(self, step: Step, entities: list[int]) -> list[tuple[int, int, float]]:
         """A projection's best edges to ``entities``: (place among them, source, score)."""
@@ -143,11 +144,8 @@ class Prover:
     def _project(self, step: Step, entities: list[int]) -> Proofs:
         chosen = self.ways(step, entities)
         before = self.prove(list({y for _, y, _ in chosen}), step.children[0])
-        pairs = [
-            (entities[at], proof, _edge(step, y, entities[at], score))
-            for at, y, score in chosen
-            for proof in before.get(y, ())
-        ]
+        edges = ((entities[at], y, _edge(step, y, entities[at], score)) for at, y, score in chosen)
+        pairs = [(e, proof, edge) for e, y, edge in edges for proof in before.get(y, ())]
         return self._combine(StepKind.AND, pairs)
 
     def _cut(self, step: Step, values: dict[int, float]) -> Proofs:

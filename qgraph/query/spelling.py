@@ -36,8 +36,7 @@ def _unnegated(parts: tuple[Part, ...]) -> frozenset[int]:
 
 def spell_query(query: Encoded, names: Vocabulary, labels: bool = True) -> str:
     """The query in the text syntax. Labels read better, but only names are sure to be unique."""
-    entity, relation = (
-        n.label if labels else n.names.__getitem__ for n in (names.entities, names.relations)
-    )
+    both = names.entities, names.relations
+    entity, relation = (some.label if labels else some.names.__getitem__ for some in both)
     whole = Query(Var(query.name(ANSWER)[1:]), to_formula(query, query.shape.root, {}))
     return to_text(whole, entity, lambda r: relation(r // 2))

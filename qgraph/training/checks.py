@@ -89,6 +89,5 @@ def report(found: Comparison) -> None:
     else:
         log.info("MRR on %s, with 95%% intervals: %s", facts, ", ".join(map(figure, _TITLES)))
     if not found["beats_neighbours"]:
-        log.warning(
-            "as far as %s can tell, this model is no better than counting shared neighbours", facts
-        )
+        verdict = "this model is no better than counting shared neighbours"
+        log.warning("as far as %s can tell, %s", facts, verdict)
