@@ -16,7 +16,7 @@ from unittest import mock
 import torch
 from common import hardware
 from published import NELL
-from torch_geometric.loader import DataLoader
+from torch.utils.data import DataLoader
 
 import qgraph
 from qgraph.benchmark.patterns import PATTERNS
@@ -87,7 +87,8 @@ def epoch(benchmark: qgraph.Benchmark, model: qgraph.Model) -> dict[str, Any]:
         return result
 
     start = time.process_time()
-    batches = timed("loader", iter, DataLoader(queries, batch_size=512, shuffle=True))
+    rows: Any = range(len(queries))
+    batches = timed("loader", iter, DataLoader(rows, 512, shuffle=True, collate_fn=queries.select))
     with mock.patch.object(network, "transform", lambda b: timed("transforms", transform, b)):
         while (batch := timed("loader", next, batches, None)) is not None:
             loss(batch).backward()
@@ -121,7 +122,7 @@ def table() -> str:
     loader, transforms = (timing[part] / timing["seconds"] for part in ("loader", "transforms"))
     return "\n".join(f"| {' | '.join(line)} |" for line in lines) + (
         f"\n\nAn epoch of LMPNN over {timing['queries']:,} queries takes {timing['seconds']:.0f} s."
-        f" PyG's `DataLoader` has {loader:.0%} of that and the transforms {transforms:.0%}. The "
+        f" The loader has {loader:.0%} of that and the transforms {transforms:.0%}. The "
         "rest is the network with its loss and its optimiser."
     )
 

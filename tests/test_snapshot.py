@@ -112,3 +112,37 @@ def test_every_method_and_engine_looks_at_the_deadline(countries, monkeypatch, q
 def test_a_snapshot_cannot_be_changed(model):
     with pytest.raises(FrozenInstanceError):
         model.snapshot.weights = None
+
+
+def test_large_tables_give_the_same_answers_on_their_own_thread(countries, monkeypatch):
+    asked = [countries.ask(*question, explain=True) for question in QUESTIONS[-3:]]
+    monkeypatch.setattr(limits.BUDGETS, "watched_bindings", 0)
+    assert [countries.ask(*question, explain=True) for question in QUESTIONS[-3:]] == asked
+
+
+def test_work_that_cannot_be_interrupted_is_abandoned_and_then_stops():
+    released, stopped = threading.Event(), threading.Event()
+
+    def sort():
+        assert released.wait(60)
+        with pytest.raises(QueryError):
+            limits.check_deadline()
+        stopped.set()
+
+    with pytest.raises(QueryError, match="timeout"), limits.Deadline(0.01):
+        limits.watched(2**30, sort)
+    released.set()
+    assert stopped.wait(60)
+
+
+def test_an_old_question_gives_way_only_while_a_young_one_runs(monkeypatch):
+    pauses, old = [], limits.Deadline(None)
+    monkeypatch.setattr(limits, "sleep", pauses.append)
+    old.start -= 2
+    old.check()
+    with limits.Deadline(None):
+        limits.check_deadline()
+        assert not pauses
+        old.check()
+    old.check()
+    assert pauses == [0]

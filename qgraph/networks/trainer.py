@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch_geometric.loader import DataLoader
+from torch.utils.data import DataLoader
 
 from qgraph.benchmark import callables
 from qgraph.benchmark.checks import check_fit
@@ -150,7 +150,8 @@ def train(
         rate = learning_rate or getattr(network, "learning_rate", 0.01)
         real = all(parameter.is_floating_point() for parameter in parameters)
         optimiser = torch.optim.Adam(parameters, rate, fused=real)
-        loader = DataLoader(queries, batch_size, shuffle=True)
+        rows: Any = range(len(queries))
+        loader = DataLoader(rows, batch_size, shuffle=True, collate_fn=queries.select)
         steps = len(loader) * (epochs or (math.inf if minutes else _EPOCHS))
         run, losses, best = Run(network, len(queries)), [], None
         note_training(network, Lesson(benchmark.kg.vocabulary, benchmark.kg.train))

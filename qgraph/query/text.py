@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from lark import Lark, Token, Transformer, UnexpectedInput, v_args
@@ -199,6 +199,7 @@ def _describe(text: str, error: UnexpectedInput) -> str:
     return f"syntax error {pointed(text, at, message)}"
 
 
+@lru_cache(maxsize=4096)
 def quote(name: str) -> str:
     """Spell a name so that the parser reads it back.
 

@@ -161,6 +161,7 @@ def test_a_predictor_takes_its_facts_into_a_network(benchmark, models, kind, tmp
         evaluate(function, benchmark, "valid")
 
 
+@pytest.mark.slow
 def test_so_do_a_message_function_and_a_model_inside_a_function(benchmark, models):
     fair, leaky = models
     with refusal(benchmark):

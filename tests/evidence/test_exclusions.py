@@ -97,6 +97,7 @@ def model():
     return qgraph.train([*society(0), ("p7", "son_of", "p2")], **QUICK)
 
 
+@pytest.mark.slow
 def test_excluded_edges_score_next_to_nothing_and_the_others_still_score_high(model):
     facts = society(0)
     sons = [(h, "son_of", t) for h, r, t in facts if r == "daughter_of" and h != "p7"]
@@ -107,6 +108,7 @@ def test_excluded_edges_score_next_to_nothing_and_the_others_still_score_high(mo
     assert son > 100 * daughter
 
 
+@pytest.mark.slow
 def test_a_reason_names_the_fact_that_speaks_against_an_edge(model):
     (answer,) = model.ask("son_of(p1, p0)", explain=True)
     reason = answer.witness.edges[0].reasons[-1]
@@ -116,12 +118,14 @@ def test_a_reason_names_the_fact_that_speaks_against_an_edge(model):
     assert reason.lines()[0] == "in spite of daughter_of(p1, p0)"
 
 
+@pytest.mark.slow
 def test_the_audit_finds_the_fact_that_breaks_an_exclusion(model):
     (worst,) = model.audit("son_of", top=1)
     assert worst.atom == "son_of(p7, p2)" and worst.reasons[0].kind == "exclusion"
     assert worst.reasons[0].facts[0].atom.startswith("daughter_of(p7, ")
 
 
+@pytest.mark.slow
 def test_exclusions_survive_saving_and_reach_a_family_too_small_to_show_them(model, tmp_path):
     model.save(tmp_path)
     again, denied = qgraph.Model.load(tmp_path), [("p1", "son_of", "p0")]

@@ -167,6 +167,7 @@ def planted():
     return facts, qgraph.train(facts, dim=16, epochs=3, progress=False, device="cpu")
 
 
+@pytest.mark.slow
 def test_a_planted_rule_is_found_with_its_confidence(planted):
     facts, model = planted
     best = model.rules("speaks")[0]
@@ -225,6 +226,7 @@ def score_without(model, edge, places):
     return without.score_facts([(edge.head_id, edge.relation, edge.tail_id)])
 
 
+@pytest.mark.slow
 def test_reasons_show_in_every_form(planted):
     answers = planted[1].ask("?l : speaks(p9, ?l)", top=1, explain=True)
     rule = answers[0].witness.edges[0].reasons[0].rule

@@ -131,6 +131,7 @@ def test_neither_the_embedding_nor_a_mirror_vouches_for_a_fact(spoilt):
         assert all({f.head, f.tail} != ends for reason in edge.reasons for f in reason.facts)
 
 
+@pytest.mark.slow
 def test_an_audit_names_the_likelier_tail(spoilt):
     model = spoilt[0].update(
         add=[("p7", "lives_in", "town8")], remove=[("p7", "lives_in", "town7")]
@@ -140,6 +141,7 @@ def test_an_audit_names_the_likelier_tail(spoilt):
     assert edge.reasons[-1].rule.startswith("lives_in(p7, town7) is likelier")
 
 
+@pytest.mark.slow
 def test_similar_entities_are_the_nearest_of_their_kind(spoilt):
     model = spoilt[0]
     people = [f"p{i}" for i in range(1, 300)]
