@@ -10,7 +10,7 @@ from qgraph.joins.plan import Plan, Planner, predicts
 from qgraph.joins.search import Joiner
 from qgraph.joins.tables import Table
 from qgraph.kg.terms import Universe
-from qgraph.limits import BUDGETS, TooManyRows
+from qgraph.limits import BUDGETS, TooManyRows, watched
 from qgraph.query import formula as fol
 from qgraph.query.formula import And, Atom, Closure, Count, Exists, Formula, Not, OneOf, Or, Var
 
@@ -34,7 +34,8 @@ def known(
     except TooManyRows:
         from qgraph.joins import sql
 
-        library, found = "DuckDB", sql.run(plan, head, universe, among)
+        # DuckDB may take half a second to heed an interrupt, so nobody waits for that.
+        library, found = "DuckDB", watched(2**62, sql.run, plan, head, universe, among)
     if ran is not None:
         ran.append((f"known answers, in {library}", plan))
     return found
