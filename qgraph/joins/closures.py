@@ -12,6 +12,7 @@ from qgraph.joins import tables
 from qgraph.joins.plan import JoinStep
 from qgraph.joins.tables import SCORE, WEIGHT, Table, length, take
 from qgraph.kg.edges import among, spread
+from qgraph.kg.inverses import inverted_if
 from qgraph.limits import BUDGETS, TooManyRows, check_deadline
 from qgraph.query.formula import Atom, Closure, Var
 
@@ -57,7 +58,8 @@ class Reachable:
         edges, plan = self.search.edges, self.step.plans[0]
         match self.closure.part:
             case Atom(int(relation)) if plan[0].ends == (self.here, self.there):
-                return edges.tails, *edges.find(terms, np.array(relation ^ plan[0].inverse))
+                walked = inverted_if(relation, plan[0].inverse)
+                return edges.tails, *edges.find(terms, np.array(walked))
         rows = tables.table({self.here: terms}, len(terms))
         found = self.search.run(plan, tables.distinct(rows, [self.here]))
         order, start, size = tables.matches(rows, found, [self.here])

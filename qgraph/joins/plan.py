@@ -279,7 +279,7 @@ class Planner:
             return ranks[1] < ranks[0]
         if not isinstance(part, fol.Atom) or not isinstance(part.relation, int):
             return part.tail in keep and part.head not in keep
-        sizes = [self.edges.statistics(part.relation ^ side)[0] for side in (0, 1)]
+        sizes = [self.edges.statistics(inverted_if(part.relation, side))[0] for side in (0, 1)]
         if ranks[0] == 2 and min(sizes) > _FEW and (part.head in keep) != (part.tail in keep):
             return part.tail in keep
         return 2 * max(sizes[1], _FEW / 2) < sizes[0]

@@ -20,7 +20,7 @@ from qgraph.joins.tables import SCORE, Table, length, take
 from qgraph.kg.inverses import uninverted
 from qgraph.limits import BUDGETS, check_deadline
 from qgraph.query import formula as fol
-from qgraph.query.formula import Formula, Term, Var, walk
+from qgraph.query.formula import Closure, Count, Formula, Term, Var, walk
 
 _RECONCILED = "reconciled"  # This column marks the rows that have their shown scores.
 
@@ -110,14 +110,12 @@ class ReconciledRanking(Ranking):
                 best = rows[id(part), "inside"] > 0
                 rows[id(part), "inside"] = self._rescore(inside, rows) * best
                 scores[best] = Joiner.combine(self.logic.negate, rows[id(part), "inside"][best])
-            case fol.Count() | fol.Closure():
+            case Count() | Closure():
                 self._restate_details(part, rows, scores)
         rows[id(part), SCORE] = scores
         return scores
 
-    def _restate_details(
-        self, part: fol.Count | fol.Closure, rows: Table, scores: np.ndarray
-    ) -> None:
+    def _restate_details(self, part: Count | Closure, rows: Table, scores: np.ndarray) -> None:
         """Reconcile the members or the steps behind ``part``, and update its ``scores``.
 
         They are listed anew, in the order of a merit that each of them gets.
@@ -127,7 +125,7 @@ class ReconciledRanking(Ranking):
         owner, inner = self.details.find(keys)
         if not len(owner):
             return
-        if isinstance(part, fol.Count):
+        if isinstance(part, Count):
             totals, merit = self._members(part, inner, owner, len(keys))
         else:
             totals, merit = self._steps(part, inner, owner, len(keys))
@@ -136,7 +134,7 @@ class ReconciledRanking(Ranking):
         rows[id(part), "detail"] = column
 
     def _members(
-        self, count: fol.Count, members: Table, group: np.ndarray, groups: int
+        self, count: Count, members: Table, group: np.ndarray, groups: int
     ) -> tuple[np.ndarray, np.ndarray]:
         """Reconcile ``members``, and give the count's score ``[groups]`` and their merit.
 
@@ -155,7 +153,7 @@ class ReconciledRanking(Ranking):
         return chance_of_count(count, recorded, group[~sure], members[SCORE][~sure]), merit
 
     def _steps(
-        self, closure: fol.Closure, steps: Table, path: np.ndarray, paths: int
+        self, closure: Closure, steps: Table, path: np.ndarray, paths: int
     ) -> tuple[np.ndarray, np.ndarray]:
         """Reconcile ``steps``, and give the closure's score ``[paths]`` and their merit."""
         scores, place, totals = self._restate(closure.part, steps), _places(path), np.ones(paths)

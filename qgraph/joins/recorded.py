@@ -1,7 +1,6 @@
 """What the recorded facts prove, read as a closed world."""
 
 from collections.abc import Sequence, Set
-from contextlib import suppress
 
 import numpy as np
 
@@ -44,9 +43,10 @@ def known(
 def known_within(most: int, body: Formula, head: tuple, universe: Universe) -> Table | None:
     """The same, or None if a table would exceed both ``most`` rows and the number of edges."""
     plan = Planner(universe, False).plan(body, (), head)
-    with suppress(TooManyRows):
+    try:
         return Joiner(universe, max(most, universe.terms.edges.size)).run(plan)
-    return None
+    except TooManyRows:
+        return None
 
 
 def is_monotone(formula: Formula) -> bool:
