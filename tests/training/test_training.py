@@ -143,6 +143,7 @@ def test_an_interrupted_run_resumes_to_the_same_model(tmp_path, monkeypatch):
 
     whole = qgraph.train(kg, **options)
     monkeypatch.setattr(Trainer, "step", counted)
+    monkeypatch.setattr("qgraph.training.predictor._SLOW_WRITE_SECONDS", 1e9)  # Disks can stall.
     with pytest.raises(KeyboardInterrupt):
         qgraph.train(kg, out=tmp_path, **options)
     qgraph.train(kg, out=tmp_path, **options)
