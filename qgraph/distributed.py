@@ -167,7 +167,7 @@ class Shard(NamedTuple):
         torch.softmax(scores, 1, out=scores)  # type: ignore[call-overload]
         masses = total.new_zeros(self.size, len(total))
         if self.size > 1:
-            masses[self.rank] = -torch.inf if best is None else best - scores.amax(1).log()
+            masses[self.rank] = -torch.inf if best is None else best - scores.amax(1).float().log()
         with self.adding_up(masses):
             yield
         scores.mul_((total * masses.softmax(0)[self.rank])[:, None])

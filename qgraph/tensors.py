@@ -33,6 +33,14 @@ def resolve_device(device: str | torch.device) -> torch.device:
         raise QGraphError(f"cannot use the device {str(device)!r}: {cause}") from error
 
 
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether it multiplies in bfloat16 natively. Emulating that is far slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    native = any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_bf16")))
+    return native and torch.ops.mkldnn._is_mkldnn_bf16_supported()  # It heeds ONEDNN_MAX_CPU_ISA.
+
+
 def dot_all(queries: Tensor, table: Tensor, out: Tensor) -> Tensor:
     """``queries @ table.T`` for ``[n, dim]`` and ``[m, dim]``, written to ``out`` ``[n, m]``.
 

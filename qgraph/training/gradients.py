@@ -1,21 +1,26 @@
 """The gradient of the link predictor's loss: a softmax over tails, one over relations, and N3."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
+from torch.optim.adagrad import adagrad as torch_adagrad
 
 from qgraph.distributed import Shard
 from qgraph.nn.predictor import LinkPredictor
 from qgraph.training.batches import Batch
 from qgraph.training.settings import Settings
 
+_ADAGRAD: Any = {"eps": 1e-10, "lr_decay": 0, "weight_decay": 0, "maximize": False}
+
 
 def gradients(
-    predictor: LinkPredictor, batch: Batch, settings: Settings, shard: Shard
+    predictor: LinkPredictor, batch: Batch, settings: Settings, shard: Shard, mixed: bool = False
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The candidates' vectors ``[c, dim]``, and the loss's gradients for them and all relations.
 
     Each process scores its own entities. They exchange only what belongs to the rows, and do
-    other work while that is on its way.
+    other work while that is on its way. If ``mixed``, the scores and their errors are in bfloat16.
     """
     scorer, rows, count = predictor.scorer, batch.rows, len(batch.rows.heads)
     totals = rows.weights.new_zeros(count).index_add_(0, rows.row, rows.weights)
@@ -29,7 +34,8 @@ def gradients(
     candidates, table, head, partner = leaves
     with torch.enable_grad():
         query = scorer.compose(head, table.index_select(0, rows.relations))
-        outputs = [scorer.match(query, candidates)]
+        precision = torch.bfloat16 if mixed else query.dtype
+        outputs = [scorer.match(query.to(precision), candidates.to(precision))]
 
     # The gradient of cross-entropy is softmax minus target. It takes the scores' own memory.
     errors = [outputs[0].detach()]
@@ -43,7 +49,7 @@ def gradients(
             errors.append(outputs[1].softmax(1).scatter_add_(1, wanted, -torch.ones_like(sizes)))
             errors[1] *= settings.relation_loss * sizes
         row, weights = (torch.cat([none, x])[batch.own] for x in (rows.row, rows.weights))
-    errors[0].view(-1).index_add_(0, row * len(vectors) + batch.places, weights, alpha=-1)
+    errors[0].view(-1).index_add_(0, row * len(vectors) + batch.places, -weights.to(precision))
 
     for_relations, *for_ends = torch.autograd.grad(
         outputs, leaves[1:], errors, retain_graph=True, materialize_grads=True
@@ -63,5 +69,7 @@ def take(table: Tensor, rows: Tensor | slice) -> Tensor:
 
 
 def adagrad(values: Tensor, squares: Tensor, gradient: Tensor, rate: float) -> Tensor:
-    scale = squares.addcmul_(gradient, gradient).sqrt().add_(1e-10)
-    return values.addcdiv_(gradient, scale, value=-rate)
+    """One step in place, and in one pass unless the rows are a process's share of a table."""
+    state = [values], [gradient], [squares], [values.new_zeros(())]
+    torch_adagrad(*state, fused=values.is_contiguous(), lr=rate, **_ADAGRAD)
+    return values

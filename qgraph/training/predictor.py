@@ -24,6 +24,7 @@ from qgraph.metrics.links import LinkRanker
 from qgraph.nn.predictor import LinkPredictor, predict
 from qgraph.nn.scorers import SCORERS
 from qgraph.progress import progress_bar
+from qgraph.tensors import has_bfloat16
 from qgraph.training.batches import Batch, Batches
 from qgraph.training.gradients import adagrad, gradients, take
 from qgraph.training.settings import Settings
@@ -35,6 +36,7 @@ _AVERAGED = 0.1  # The weights are averaged over this share of all steps.
 _SNAPSHOTS = 160  # The average takes in the weights about so many times in a run.
 _SLOW_WRITE_SECONDS, _MOST_LOST_SECONDS = 0.25, 120
 _WRITING = 0.01  # Slow checkpoints are to take this share of the time.
+_MIXED = 2**27  # A step's product with fewer multiplications gains nothing from bfloat16.
 _TABLES = "entities", "relations"
 _PLANNED = "epochs", "negatives", "n3", "relation_loss"
 
@@ -114,14 +116,16 @@ class Trainer:
         if checkpoint:
             distributed.share(*self.state.values())
         self.predictor = self._tables("")
+        work = self.batches.batch_size * (settings.negatives or index.num_entities) * settings.dim
+        self.mixed = work >= _MIXED and self.predictor.scorer.linear and has_bfloat16(self.device)
 
     def _tables(self, suffix: str) -> LinkPredictor:
         scorer = SCORERS[self.settings.scorer]()
         return LinkPredictor(scorer, *(self.state[name + suffix] for name in _TABLES))
 
     def step(self, batch: Batch, rate: float) -> None:
-        state, settings, shard = self.state, self.settings, self.shard
-        vectors, for_entities, for_relations = gradients(self.predictor, batch, settings, shard)
+        state, how = self.state, (self.settings, self.shard, self.mixed)
+        vectors, for_entities, for_relations = gradients(self.predictor, batch, *how)
         squares = take(state["entities.squares"], batch.candidates)
         adagrad(vectors, squares, for_entities, rate)
         if not isinstance(batch.candidates, slice):  # A slice has been changed in place.

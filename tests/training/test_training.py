@@ -20,7 +20,7 @@ from qgraph.nn.predictor import LinkPredictor
 from qgraph.nn.scorers import SCORERS
 from qgraph.training.batches import Batches
 from qgraph.training.examples import collect
-from qgraph.training.gradients import gradients
+from qgraph.training.gradients import adagrad, gradients
 from qgraph.training.predictor import Trainer
 from qgraph.training.settings import Settings
 
@@ -91,6 +91,40 @@ def test_the_trainers_gradient_is_autograds_on_the_plain_loss(name):
         2 * cross_entropy(scores, rows.relations, reduction="none") @ rows.row.bincount().float()
     )
     torch.testing.assert_close(found, list(torch.autograd.grad(loss, [e, r])), atol=1e-3, rtol=1e-3)
+
+
+def test_mixed_precision_gives_nearly_the_gradients_of_float32():
+    index, settings = random_graph(0).index(), Settings("complex", 8, n3=0.05, relation_loss=2)
+    (batch,) = Batches(index, 1000, 3, ALONE).epoch(0)
+    arguments = LinkPredictor(SCORERS["complex"](), *tables()), batch, settings, ALONE
+    exact, mixed = (gradients(*arguments, narrow)[1:] for narrow in (False, True))
+    for wanted, found in zip(exact, mixed, strict=True):
+        assert found.dtype == torch.float32 and 0 < (found - wanted).norm() < 0.03 * wanted.norm()
+
+
+@pytest.mark.parametrize("rows", [slice(None), slice(1, None, 2)])
+def test_adagrad_is_its_formula_also_on_a_share_of_the_rows(rows):
+    values, squares = torch.ones(4, 3), torch.full((4, 3), 9.0)
+    adagrad(values[rows], squares[rows], torch.full_like(values[rows], 4).contiguous(), 0.5)
+    expected = torch.ones(4, 3).index_fill_(0, torch.arange(4)[rows], 1 - 0.5 * 4 / 5)
+    torch.testing.assert_close(values, expected)
+    assert squares.sum() == 9 * 12 + 16 * values[rows].numel()
+
+
+@pytest.mark.parametrize(
+    ("scorer", "dim", "native", "expected"),
+    [("complex", 512, True, True), ("complex", 512, False, False)]
+    + [("complex", 8, True, False), ("transe", 512, True, False)],
+)
+def test_bfloat16_needs_a_processor_for_it_and_a_large_dot_product(
+    monkeypatch, scorer, dim, native, expected
+):
+    monkeypatch.setattr("qgraph.training.predictor.has_bfloat16", lambda device: native)
+    kg = KnowledgeGraph.load("countries")
+    assert (
+        Trainer(kg, kg.index(), Settings(scorer, dim, 1, 512, 0, 0.3, 0.05, 0.25), None).mixed
+        == expected
+    )
 
 
 def test_an_epoch_has_each_fact_once_and_an_unbiased_softmax():
