@@ -56,7 +56,9 @@ def measure(data: str, dim: int, device: torch.device) -> list[str]:
     settings = Settings(dim=dim).completed(kg, index := kg.index(), device)
     trainer = Trainer(kg, index.to(device), settings, None)
     batches = list(islice(trainer.batches.epoch(0), STEPS))
-    runs = [partial(steps, trainer, batches, mixed) for mixed in (False, trainer.mixed)]
+    runs: list[Callable] = [
+        partial(steps, trainer, batches, mixed) for mixed in (False, trainer.mixed)
+    ]
     times: dict[Callable, list[float]] = {run: [] for run in (*runs, products(trainer, batches))}
     with _tensor_cores():
         for _ in range(ROUNDS):

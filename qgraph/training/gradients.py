@@ -11,6 +11,7 @@ from qgraph.nn.predictor import LinkPredictor
 from qgraph.training.batches import Batch
 from qgraph.training.settings import Settings
 
+_RELATIONS_A_ROW = 2000  # With n times as many, every n-th row stands for all in the relation loss.
 _ADAGRAD: Any = {"eps": 1e-10, "lr_decay": 0, "weight_decay": 0, "maximize": False}
 
 
@@ -43,11 +44,13 @@ def gradients(
         errors[0].add_(batch.correction)
     with shard.softmax_(errors[0], totals):
         if settings.relation_loss:
+            stride = max(len(table) // _RELATIONS_A_ROW, 1)
+            some = slice(shard.rank * stride, None, shard.size * stride)
             with torch.enable_grad():
-                outputs.append(scorer.match_relations(head[shard.ids], partner[shard.ids], table))
-            wanted, sizes = rows.relations[shard.ids, None], totals[shard.ids, None]
+                outputs.append(scorer.match_relations(head[some], partner[some], table))
+            wanted, sizes = rows.relations[some, None], totals[some, None]
             errors.append(outputs[1].softmax(1).scatter_add_(1, wanted, -torch.ones_like(sizes)))
-            errors[1] *= settings.relation_loss * sizes
+            errors[1] *= settings.relation_loss * stride * sizes
         row, weights = (torch.cat([none, x])[batch.own] for x in (rows.row, rows.weights))
     errors[0].view(-1).index_add_(0, row * len(vectors) + batch.places, -weights.to(precision))
 

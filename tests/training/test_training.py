@@ -127,6 +127,18 @@ def test_bfloat16_needs_a_processor_for_it_and_a_large_dot_product(
     )
 
 
+def test_rows_that_stand_for_others_give_the_relation_loss_on_average(monkeypatch):
+    predictor, settings = LinkPredictor(SCORERS["complex"](), *tables()), Settings(relation_loss=2)
+    batches = [next(Batches(random_graph(0).index(), 1000, 0, ALONE).epoch(s)) for s in range(300)]
+
+    def mean(settings):
+        return sum(gradients(predictor, batch, settings, ALONE)[2] for batch in batches) / 300
+
+    without, exact = mean(Settings()), mean(settings)
+    monkeypatch.setattr("qgraph.training.gradients._RELATIONS_A_ROW", 3)
+    assert 0 < (mean(settings) - exact).norm() < 0.1 * (exact - without).norm()
+
+
 def test_an_epoch_has_each_fact_once_and_an_unbiased_softmax():
     kg = KnowledgeGraph.load("countries")
     facts, totals = [], []
