@@ -170,12 +170,6 @@ def _rank(
             bar.update(len(ids))
     distributed.add_up(rank)
     results = Results(queries, rank.cpu())
-    settings = {
-        "data": queries.benchmark.name,
-        "split": queries.split,
-        "origin": queries.origin,
-        "limit": queries.limit,
-        "seed": queries.seed,
-        "negated": queries.negated,
-    }
+    drawn = {key: getattr(queries, key) for key in ("split", "origin", "limit", "seed", "negated")}
+    settings = {"data": queries.benchmark.name, **drawn}
     return Report(name, results.by_pattern(), time.perf_counter() - start, settings, results)

@@ -8,7 +8,6 @@ from torch.nn.functional import pad
 from qgraph.compiled import kernel
 from qgraph.errors import ModelError
 from qgraph.evidence.adjacency import Adjacency, count_hidden
-from qgraph.evidence.facts import Facts
 from qgraph.evidence.source import Given, RelationSource, Source, renewed
 from qgraph.tensors import Sparse, add_tables, merge_tables
 
@@ -75,13 +74,6 @@ class Roles(RelationSource):
         features *= _SCALE
         features += _SHIFT
         return given.tensor(features).T
-
-
-def edge_counts(facts: Facts, relation: int) -> Tensor:
-    """``[entities]``: the recorded edges of ``relation`` that leave each."""
-    heads, bounds = facts.index.heads_of(relation)
-    counts = bounds.diff().float()
-    return counts.new_zeros(facts.index.num_entities).index_put_((heads,), counts)
 
 
 @kernel

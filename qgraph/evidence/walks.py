@@ -98,17 +98,11 @@ class Walk(NamedTuple):
     def empty(cls, graph: Adjacency, trie: Trie, budget: int) -> Walk:
         """For walks that look up and follow at most ``budget`` edges at each step."""
         most = trie.depth * budget + 1
-        return cls(
-            np.empty((most, 6), np.int32),
-            np.empty((most, 3), np.float32),
-            np.empty((most, 5), np.int32),
-            np.zeros(len(graph.degree), np.int32),
-            np.empty(budget, np.int32),
-            np.empty(budget, np.float32),
-            np.empty(budget, np.int32),
-            np.empty(_GRADES, np.int64),
-            budget,
-        )
+        stops, moves = np.empty((most, 6), np.int32), np.empty((most, 5), np.int32)
+        mass, slot = np.empty((most, 3), np.float32), np.zeros(len(graph.degree), np.int32)
+        cost, chosen = np.empty((2, budget), np.int32)
+        gain, spent = np.empty(budget, np.float32), np.empty(_GRADES, np.int64)
+        return cls(stops, mass, moves, slot, cost, gain, chosen, spent, budget)
 
 
 @kernel

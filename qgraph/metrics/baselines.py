@@ -8,7 +8,6 @@ from torch import Tensor
 from qgraph.compiled import ids, kernel
 from qgraph.evidence.adjacency import Adjacency
 from qgraph.evidence.facts import Facts
-from qgraph.evidence.roles import edge_counts
 from qgraph.kg.inverses import inverse_of
 
 
@@ -16,7 +15,8 @@ def popularity(facts: Facts, heads: Tensor, relations: Tensor, out: Tensor) -> N
     """Write to ``out`` ``[n, entities]`` how many edges of each row's relation end at a tail."""
     distinct, sizes = relations.unique_consecutive(return_counts=True)
     for relation, rows in zip(distinct.tolist(), out.split(sizes.tolist()), strict=True):
-        rows.copy_(edge_counts(facts, inverse_of(relation)))
+        tails, bounds = facts.index.heads_of(inverse_of(relation))
+        rows.zero_()[:, tails] = bounds.diff().to(rows.dtype)
 
 
 def shared_neighbours(facts: Facts, heads: Tensor, relations: Tensor, out: Tensor) -> None:

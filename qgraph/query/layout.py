@@ -16,16 +16,9 @@ from qgraph.query.rows import POINTERS
 from qgraph.query.shape import Op, Shape
 
 NODE, EDGE, OP = range(3)
-STRUCTURE = {
-    "node_kind": NODE,
-    "node_scope": NODE,
-    "head": EDGE,
-    "tail": EDGE,
-    "edge_kind": EDGE,
-    "edge_op": EDGE,
-    "op_kind": OP,
-    "op_parent": OP,
-}
+STRUCTURE = dict.fromkeys(("node_kind", "node_scope"), NODE)
+STRUCTURE |= dict.fromkeys(("head", "tail", "edge_kind", "edge_op"), EDGE)
+STRUCTURE |= dict.fromkeys(("op_kind", "op_parent"), OP)
 """The fields of a shape, and what each has an entry for."""
 
 FIELDS = {"entity": NODE, "edge_type": EDGE, **STRUCTURE}

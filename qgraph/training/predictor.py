@@ -77,9 +77,8 @@ def resumed(settings: Settings, checkpoint: Path | None, device: torch.device) -
     epochs, negatives, n3, relation_loss = plan.tolist()
     if not epochs:
         return None
-    return replace(
-        settings, epochs=int(epochs), negatives=int(negatives), n3=n3, relation_loss=relation_loss
-    )
+    sized = replace(settings, epochs=int(epochs), negatives=int(negatives))
+    return replace(sized, n3=n3, relation_loss=relation_loss)
 
 
 class Trainer:
