@@ -139,6 +139,19 @@ def test_rows_that_stand_for_others_give_the_relation_loss_on_average(monkeypatc
     assert 0 < (mean(settings) - exact).norm() < 0.1 * (exact - without).norm()
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("negatives", [0, 200])
+def test_mixed_precision_learns_as_well_as_float32(negatives):
+    kg, found = KnowledgeGraph.load("countries"), []
+    for mixed in (False, True):
+        settings = Settings("complex", 32, 6, 100, negatives, 0.3, 0.05, 0.25)
+        trainer = Trainer(kg, kg.index(), settings, None)
+        trainer.mixed = mixed
+        with torch.no_grad():
+            found.append(trainer.run(False)[1]["validation_mrr"])
+    assert found[0] > 0.5 and found[1] == pytest.approx(found[0], abs=0.04)
+
+
 def test_an_epoch_has_each_fact_once_and_an_unbiased_softmax():
     kg = KnowledgeGraph.load("countries")
     facts, totals = [], []
