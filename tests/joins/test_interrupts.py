@@ -44,12 +44,14 @@ def ctrl_c(handler=signal.default_int_handler):
 
 
 def test_ctrl_c_is_a_keyboard_interrupt_and_the_model_goes_on_working(dense):
-    threads = threading.active_count()
+    before = set(threading.enumerate())
     with ctrl_c(), pytest.raises(KeyboardInterrupt):
         dense.ask(CLIQUE)
     squares = "?a, ?c : r(?a, ?b) and r(?b, ?c) and r(?c, ?d) and r(?d, ?a)"
     assert dense.ask(squares, "exact").num_known == SIZE**2
-    assert threading.active_count() <= threads
+    for thread in set(threading.enumerate()) - before:  # Abandoned work ends a moment later.
+        thread.join(60)
+        assert not thread.is_alive()
 
 
 def test_what_a_programs_own_handler_raises_comes_through(dense):
