@@ -67,8 +67,10 @@ def take_apart(
 
 def _features(weights: Weights) -> dict[str, list[str]]:
     """The names of the columns of each matrix that reads features."""
-    calibrators = ((name, x) for name, x in weights.named_children() if isinstance(x, Calibrator))
-    return {f"{name}.{k}": v for name, part in calibrators for k, v in part.columns().items()}
+    parts = {"calibrator": weights.calibrator, "prior": weights.prior}
+    return {
+        f"{name}.{k}": v for name, part in parts.items() if part for k, v in part.columns().items()
+    }
 
 
 def _under(prefix: str, tensors: Tensors) -> Tensors:

@@ -103,10 +103,10 @@ class Prover:
             result = both if step.kind == StepKind.AND else result | other | both
         return result
 
-    def _combine(self, kind: StepKind, pairs: list[Any]) -> Proofs:
-        """The best AND or OR for each entity, among ``pairs`` of (entity, proof, proof)."""
+    def _combine(self, kind: StepKind, pairs: list[tuple[int, Proof, Proof]]) -> Proofs:
+        """The best AND or OR of two proofs, for each entity."""
         operator: Binary = self.logic.conjoin if kind == StepKind.AND else self.logic.disjoin
-        both = operator(*(torch.tensor([pair[side].score for pair in pairs]) for side in (1, 2)))
+        both = operator(*torch.tensor([(a.score, b.score) for _, a, b in pairs]).view(-1, 2).T)
         found: Proofs = {entity: [] for entity, _, _ in pairs}
         scores, order = (x.tolist() for x in both.sort(descending=True, stable=True))
         for score, (entity, *proofs) in zip(scores, map(pairs.__getitem__, order), strict=True):

@@ -92,8 +92,9 @@ class Exclusions(RelationSource):
 
     @classmethod
     def _of(cls, heads: Sparse, pairs: Sparse, width: int) -> Exclusions:
-        names = "head_keys", "head_counts", "pair_keys", "pair_counts", "width"
-        return cls(**dict(zip(names, (*heads, *pairs, heads[0].new_tensor(width)), strict=True)))
+        tables = dict(zip(("head_keys", "head_counts"), heads, strict=True))
+        tables |= dict(zip(("pair_keys", "pair_counts"), pairs, strict=True))
+        return cls(**tables, width=heads[0].new_tensor(width))
 
     @property
     def heads(self) -> Sparse:

@@ -35,8 +35,10 @@ class Ranker:
         self, easy: Sets, hard: Sets, device: torch.device, entities: int | None = None
     ) -> None:
         self.width, self.entities = hard.width, entities or hard.width
-        self.easy = offsets(easy.sizes()).to(device), easy.members()[1].to(device)
-        self.hard = offsets(hard.sizes()).to(device), hard.members()[1].to(device)
+        self.easy, self.hard = (
+            (offsets(sets.sizes()).to(device), sets.members()[1].to(device))
+            for sets in (easy, hard)
+        )
         filtered = self.easy[0].diff() + hard.without(easy).sizes().to(device)
         self.rivals = self.entities - filtered
         self.buffer = working_rows(self.width, device)

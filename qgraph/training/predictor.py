@@ -36,7 +36,7 @@ _AVERAGED = 0.1  # The weights are averaged over this share of all steps.
 _SNAPSHOTS = 160  # The average takes in the weights about so many times in a run.
 _SLOW_WRITE_SECONDS, _MOST_LOST_SECONDS = 0.25, 120
 _WRITING = 0.01  # Slow checkpoints are to take this share of the time.
-_MIXED = 2**27  # A step's product with fewer multiplications gains nothing from bfloat16.
+_MIXED = 2**27  # A step whose product has fewer multiplications stays in float32.
 _TABLES = "entities", "relations"
 _PLANNED = "epochs", "negatives", "n3", "relation_loss"
 
@@ -77,8 +77,9 @@ def resumed(settings: Settings, checkpoint: Path | None, device: torch.device) -
     epochs, negatives, n3, relation_loss = plan.tolist()
     if not epochs:
         return None
-    sized = replace(settings, epochs=int(epochs), negatives=int(negatives))
-    return replace(sized, n3=n3, relation_loss=relation_loss)
+    return replace(
+        settings, epochs=int(epochs), negatives=int(negatives), n3=n3, relation_loss=relation_loss
+    )
 
 
 class Trainer:
